@@ -1,0 +1,14 @@
+from typing import Any
+
+from rest_framework.pagination import CursorPagination
+
+
+class Cursor(CursorPagination):
+    """Pages by position, so that a late page costs what the first does. A view names its `ordering`."""
+
+    page_size = 100
+    page_size_query_param = "limit"
+    max_page_size = 1000
+
+    def get_ordering(self, request: Any, queryset: Any, view: Any) -> tuple[str, ...]:
+        return tuple(getattr(view, "ordering", ["-id"]))

@@ -1,0 +1,26 @@
+from typing import IO, Any
+
+from django.conf import settings
+from pydantic_core import from_json
+from rest_framework.exceptions import APIException, ParseError
+from rest_framework.parsers import JSONParser
+
+
+class TooLarge(APIException):
+    status_code = 413
+
+
+class BoundedJSONParser(JSONParser):
+    """Bounds size and nesting, and refuses what PostgreSQL cannot store."""
+
+    def parse(self, stream: IO[Any], media_type: str | None = None, parser_context: Any = None) -> Any:
+        limit = settings.DATA_UPLOAD_MAX_MEMORY_SIZE
+        body = stream.read(limit + 1)
+        if len(body) > limit:
+            raise TooLarge(f"The body is larger than {limit // 2**20} MB.")
+        if b"\\u0000" in body.replace(b"\\\\", b""):
+            raise ParseError("The body holds a NUL character.")
+        try:
+            return from_json(body.decode("utf-8-sig"), allow_inf_nan=False)
+        except ValueError as error:
+            raise ParseError(f"The body is not valid JSON: {error}") from None

@@ -1,0 +1,82 @@
+from typing import Any
+
+from django.contrib.auth.models import Group
+from django.contrib.auth.password_validation import validate_password
+from django.core.exceptions import PermissionDenied
+from rest_framework import serializers
+
+from access.api.base import EditViewSet, GatedSerializer
+from access.api.routing import api_routes
+from access.models import Team, User
+from access.roles import role_of
+
+
+class Role(serializers.SlugRelatedField):
+    def __init__(self, **kwargs: Any) -> None:
+        super().__init__(slug_field="name", **{"queryset": Group.objects.all(), **kwargs})
+
+
+class UserSerializer(GatedSerializer):
+    role = Role(required=False, write_only=True)
+    password = serializers.CharField(
+        write_only=True,
+        required=False,
+        max_length=1000,
+        trim_whitespace=False,
+        validators=[validate_password],
+    )
+
+    class Meta:
+        model = User
+        fields = [
+            "id", "username", "email", "password", "first_name", "last_name", "role", "domains",
+            "all_domains", "is_active", "phone", "slack_member_id",
+        ]  # fmt: skip
+
+    def to_representation(self, instance: User) -> dict[str, Any]:
+        return {**super().to_representation(instance), "role": role_of(instance)}
+
+    def write(self, row: User, values: dict[str, Any]) -> None:
+        role = values.pop("role", Group.objects.get(name="viewer") if row._state.adding else None)
+        if "password" in values or row._state.adding:
+            row.set_password(values.pop("password", None))
+        super().write(row, values)
+        if role:
+            row.groups.set([role])
+
+
+class UserViewSet(EditViewSet):
+    queryset = User.objects.prefetch_related("groups", "domains")
+    serializer_class = UserSerializer
+    filterset_fields = ["username", "is_active"]
+    search_fields = ["username", "email"]
+
+    def perform_destroy(self, instance: User) -> None:
+        if instance == self.request.user:
+            raise PermissionDenied("You cannot delete yourself.")
+        instance.delete()
+
+
+class TeamSerializer(GatedSerializer):
+    roles = Role(many=True, source="groups", required=False, queryset=Group.objects.all())
+
+    class Meta:
+        model = Team
+        fields = ["id", "name", "members", "roles", "domains", "all_domains"]
+
+    def to_representation(self, instance: Team) -> dict[str, Any]:
+        return {**super().to_representation(instance), "roles": [role.name for role in instance.groups.all()]}
+
+    def write(self, row: Team, values: dict[str, Any]) -> None:
+        roles = values.pop("groups", None)
+        super().write(row, values)
+        if roles is not None:
+            row.groups.set(roles)
+
+
+class TeamViewSet(EditViewSet):
+    queryset = Team.objects.prefetch_related("members", "groups", "domains")
+    serializer_class = TeamSerializer
+
+
+urlpatterns = api_routes({"users": UserViewSet, "teams": TeamViewSet})

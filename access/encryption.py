@@ -1,0 +1,36 @@
+import json
+from typing import Any
+
+from cryptography.fernet import Fernet, InvalidToken, MultiFernet
+from django.conf import settings
+from django.core.exceptions import ImproperlyConfigured
+from django.db import models
+
+
+def cipher() -> MultiFernet:
+    return MultiFernet([Fernet(key) for key in settings.TOCSIN_ENCRYPTION_KEYS])
+
+
+class EncryptedJSONField(models.TextField):
+    """Any JSON value, encrypted at rest. It cannot be filtered on, and forms leave it out."""
+
+    _pyi_private_set_type: Any
+    _pyi_private_get_type: Any
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **{**kwargs, "editable": False, "blank": True})
+
+    def get_prep_value(self, value: Any) -> str:
+        return cipher().encrypt(json.dumps(value).encode()).decode()
+
+    def from_db_value(self, value: str | None, *_: Any) -> Any:
+        try:
+            return None if value is None else json.loads(cipher().decrypt(value))
+        except InvalidToken:
+            raise ImproperlyConfigured(
+                "A stored secret does not open with this encryption key. "
+                "Restore encryption.keys in TOCSIN_HOME, or set TOCSIN_ENCRYPTION_KEYS."
+            ) from None
+
+    def to_python(self, value: Any) -> Any:
+        return value

@@ -1,0 +1,102 @@
+"""The one place that decides who may read or write what."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+from django.contrib.auth.models import Group, Permission
+from django.core.exceptions import PermissionDenied
+from django.db import transaction
+from django.db.models import Model, Q, QuerySet
+from guardian.models import GroupObjectPermission, UserObjectPermission
+
+from access.models import Domain, Guarded, User
+from access.scope import Scope
+
+M = TypeVar("M", bound=Model)
+
+
+def permitted(user: Any, action: str, queryset: QuerySet[M]) -> QuerySet[M]:
+    """The rows on which the user may take an action: `view`, `change`, `delete` or a model's own."""
+    if not user.is_active:
+        return queryset.none()
+    scope, model = scope_of(user), queryset.model
+    permission = permission_name(action, model)
+    allowed = Q(pk__in=scope.granted(permission))
+    if user.is_superuser or permission in scope.permissions:
+        if user.is_superuser or (scope.all_domains and not getattr(model, "personal", False)):
+            return queryset.all()
+        if issubclass(model, Guarded):
+            allowed |= model.reach(scope, action)
+    return queryset.filter(allowed)
+
+
+def visible(user: Any, model: type[M]) -> QuerySet[M]:
+    return permitted(user, "view", model._default_manager.all())
+
+
+def may(user: Any, action: str, target: Model | type[Model]) -> bool:
+    """Whether the user may take the action on a row or, given a model, holds it through a role."""
+    if isinstance(target, type):
+        return bool(user.has_perm(permission_name(action, target)))
+    return permitted(user, action, type(target)._default_manager.filter(pk=target.pk)).exists()
+
+
+def require(user: Any, action: str, target: Model | type[Model]) -> None:
+    if not may(user, action, target):
+        noun = target._meta.verbose_name
+        if may(user, action, target._meta.model):
+            raise PermissionDenied(f"You may {action} a {noun} only inside your own domains.")
+        raise PermissionDenied(f"Your role does not let you {action} this {noun}.")
+
+
+@contextmanager
+def guarded_write(user: Any, row: Model) -> Iterator[None]:
+    """Wraps saving a row. It is checked before and after, so an edit cannot carry it out of reach."""
+    adding = row._state.adding
+    with transaction.atomic():
+        require(user, "add" if adding else "change", type(row) if adding else row)
+        yield
+        require(user, "add" if adding else "change", row)
+
+
+def set_related(user: Any, manager: Any, chosen: Any) -> None:
+    """Sets a many-to-many relation, keeping the members that the user cannot see."""
+    hidden = manager.exclude(pk__in=visible(user, manager.model).values("pk"))
+    manager.set([*chosen, *hidden])
+
+
+def permission_name(action: str, model: type[Model]) -> str:
+    return f"{model._meta.app_label}.{action}_{model._meta.model_name}"
+
+
+def scope_of(user: User) -> Scope:
+    """Worked out once for each loaded user, which is once a request."""
+    if not hasattr(user, "_scope"):
+        user._scope = _load_scope(user)  # type: ignore[attr-defined]
+    return user._scope  # type: ignore[attr-defined]
+
+
+def _load_scope(user: User) -> Scope:
+    if user.is_superuser:
+        return Scope(user_id=user.pk, all_domains=True)
+    groups = list(Group.objects.filter(Q(user=user) | Q(teams__members=user)).values_list("pk", flat=True))
+    names = ("content_type__app_label", "codename")
+    permissions = Permission.objects.filter(group__in=groups).order_by().values_list(*names)
+    permissions = permissions.union(user.user_permissions.order_by().values_list(*names))
+    granted = ("content_type__app_label", "permission__codename", "object_pk")
+    grants = defaultdict(list)
+    for app, codename, pk in (
+        UserObjectPermission.objects.filter(user=user)
+        .values_list(*granted)
+        .union(GroupObjectPermission.objects.filter(group__in=groups).values_list(*granted))
+    ):
+        grants[f"{app}.{codename}"].append(pk)
+    return Scope.of_domains(
+        Domain.objects.filter(Q(users=user) | Q(teams__members=user)).order_by(),
+        user_id=user.pk,
+        all_domains=user.all_domains or user.teams.filter(all_domains=True).exists(),
+        permissions=frozenset(f"{app}.{codename}" for app, codename in permissions),
+        grants=dict(grants),
+    )

@@ -1,0 +1,115 @@
+"""The one way out over HTTP: guarded addresses, no redirects, bounded time and size."""
+
+import ipaddress
+import socket
+import ssl
+import time
+from contextlib import suppress
+from email.utils import parsedate_to_datetime
+from functools import cache
+from http.cookiejar import CookieJar, DefaultCookiePolicy
+from typing import Any
+
+import httpcore
+import httpx
+from django.conf import settings
+
+TIMEOUT_SECONDS = 15
+NAT64 = ipaddress.ip_network("64:ff9b::/96")
+
+
+class AddressRefused(Exception):
+    pass
+
+
+class ReplyTooLarge(httpx.TransportError):
+    pass
+
+
+def check_address(address: str, *, private: bool = False) -> None:
+    """Refuses what is not public or allowed. `private` also admits private and loopback addresses."""
+    ip = ipaddress.ip_address(address)
+    if isinstance(ip, ipaddress.IPv6Address):
+        ip = ipaddress.IPv4Address(ip.packed[-4:]) if ip in NAT64 else ip.ipv4_mapped or ip.sixtofour or ip
+    if any(ip in network for network in settings.TOCSIN_ALLOWED_NETWORKS):
+        return
+    if ip.is_link_local or ip.is_multicast or ip.is_unspecified or not (private or ip.is_global):
+        raise AddressRefused(f"{ip} is not a public address. To allow it, add it to TOCSIN_ALLOWED_NETWORKS.")
+
+
+class _GuardedBackend(httpcore.SyncBackend):
+    """Connects to the very address it checked, so a second DNS answer cannot change it."""
+
+    def __init__(self, private: bool) -> None:
+        self.private = private
+
+    def connect_tcp(self, host: str, port: int, *args: Any, **kwargs: Any) -> httpcore.NetworkStream:
+        try:
+            found = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)
+        except (OSError, UnicodeError) as error:
+            raise httpcore.ConnectError(f"Cannot find {host}: {error}") from error
+        problem: Exception | None = None
+        for *_, (address, *_) in found:
+            try:
+                check_address(str(address), private=self.private)
+                return super().connect_tcp(str(address), port, *args, **kwargs)
+            except AddressRefused as refusal:
+                problem = problem or refusal
+            except (httpcore.ConnectError, httpcore.ConnectTimeout) as error:
+                problem = error
+        raise problem or httpcore.ConnectError(f"Cannot find {host}")
+
+
+@cache
+def _client(private: bool) -> httpx.Client:
+    context = ssl.create_default_context()
+    transport = httpx.HTTPTransport(verify=context)
+    transport._pool = httpcore.ConnectionPool(
+        ssl_context=context,
+        max_connections=None,
+        max_keepalive_connections=32,
+        keepalive_expiry=4,
+        network_backend=_GuardedBackend(private),
+    )
+    return httpx.Client(
+        transport=transport,
+        trust_env=False,
+        headers={"User-Agent": "Tocsin"},
+        # The client is shared, so one integration's cookie must not travel with another's request.
+        cookies=CookieJar(DefaultCookiePolicy(allowed_domains=[])),
+    )
+
+
+def request(
+    method: str,
+    url: str,
+    *,
+    private: bool = False,
+    timeout: float = TIMEOUT_SECONDS,
+    max_bytes: int = 2**20,
+    **options: Any,
+) -> httpx.Response:
+    """Sends one request. Only sources and warehouses, which admins set, pass `private`."""
+    deadline = time.monotonic() + 2 * timeout
+    body = bytearray()
+    with _client(private).stream(method, url, timeout=timeout, **options) as reply:
+        for chunk in reply.iter_bytes():
+            body += chunk
+            if len(body) > max_bytes:
+                raise ReplyTooLarge(f"The reply is larger than {max_bytes:,} bytes.")
+            if time.monotonic() > deadline:
+                raise httpx.ReadTimeout(f"The reply took longer than {2 * timeout:g} seconds.")
+    reply.headers.pop("content-encoding", None)
+    return httpx.Response(
+        reply.status_code, headers=reply.headers, content=bytes(body), request=reply.request
+    )
+
+
+def retry_after(reply: httpx.Response) -> float | None:
+    """The seconds that a reply's `Retry-After` asks for."""
+    value = reply.headers.get("retry-after", "")
+    if value.isdecimal():
+        return float(value)
+    with suppress(ValueError):
+        return max(0.0, parsedate_to_datetime(value).timestamp() - time.time())
+    return None

@@ -1,0 +1,18 @@
+import json
+import logging
+from datetime import UTC, datetime
+
+from access.text import mask_secrets
+
+
+class JsonLines(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        line = {
+            "time": datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds"),
+            "level": record.levelname.lower(),
+            "logger": record.name,
+            "message": mask_secrets(record.getMessage()),
+        }
+        if record.exc_info:
+            line["traceback"] = mask_secrets(self.formatException(record.exc_info))
+        return json.dumps(line)

@@ -1,0 +1,43 @@
+from typing import Any
+
+from django.core.exceptions import ValidationError
+from django.db import models
+from django.db.models import Q
+
+from access.models.base import NOTHING, Guarded
+from access.scope import Scope
+
+
+def validate_names(names: Any) -> None:
+    if not isinstance(names, list) or not all(isinstance(name, str) and name for name in names):
+        raise ValidationError('Give a list of names, such as ["finance"].')
+
+
+class Domain(Guarded):
+    """A set of jobs and tables. Integrations, warehouses and picked rows point here."""
+
+    name = models.CharField(max_length=200, unique=True)
+    description = models.TextField(blank=True)
+    tags = models.JSONField(
+        default=list, blank=True, validators=[validate_names], help_text="Jobs with any of these tags."
+    )
+    databases = models.JSONField(
+        default=list, blank=True, validators=[validate_names], help_text="Tables in these databases."
+    )
+    schemas = models.JSONField(
+        default=list,
+        blank=True,
+        validators=[validate_names],
+        help_text="Tables in these schemas, each written database:schema.",
+    )
+
+    class Meta:
+        ordering = ["name"]
+
+    def __str__(self) -> str:
+        return self.name
+
+    @classmethod
+    def reach(cls, scope: Scope, action: str) -> Q:
+        # Editing a domain widens it, so its own members may only read it.
+        return Q(pk__in=scope.domain_ids) if action == "view" else NOTHING

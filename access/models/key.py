@@ -1,0 +1,27 @@
+from django.db import models
+from django.db.models import Q
+
+from access.models.base import Guarded
+from access.models.user import User
+from access.scope import Scope
+
+
+class Key(Guarded):
+    """A user's key or, with no user, the key of the integration or warehouse that points at it."""
+
+    user = models.ForeignKey(User, null=True, blank=True, on_delete=models.CASCADE, related_name="keys")
+    name = models.CharField(max_length=200, blank=True)
+    digest = models.CharField(max_length=64, editable=False)
+    created_at = models.DateTimeField(auto_now_add=True)
+    revoked_at = models.DateTimeField(null=True, blank=True)
+
+    roles = dict.fromkeys(["view", "add", "change", "delete"], "viewer")
+    personal = True
+
+    def __str__(self) -> str:
+        return self.name or self.id.hex
+
+    @classmethod
+    def reach(cls, scope: Scope, action: str) -> Q:
+        manages_users = scope.all_domains and "access.change_user" in scope.permissions
+        return Q(pk__isnull=False) if manages_users else Q(user=scope.user_id)

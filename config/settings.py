@@ -1,0 +1,204 @@
+import ipaddress
+import secrets
+from pathlib import Path
+from urllib.parse import urlsplit
+
+import django_stubs_ext
+import environ
+from cryptography.fernet import Fernet
+
+from config.home import data_folder, stored_secret
+from config.sign_in import *  # noqa: F403
+from config.sign_in import SIGN_IN_APPS, SIGN_IN_MIDDLEWARE
+
+django_stubs_ext.monkeypatch()
+env = environ.Env()
+BASE_DIR = Path(__file__).resolve().parent.parent
+
+TOCSIN_HOME = data_folder()
+TOCSIN_URL = (env.str("TOCSIN_URL", "") or "http://127.0.0.1:8000").rstrip("/")
+TOCSIN_ALLOWED_NETWORKS = [
+    ipaddress.ip_network(network.strip(), strict=False)
+    for network in env.list("TOCSIN_ALLOWED_NETWORKS", default=[])
+]
+# The first key encrypts; the rest still decrypt, which is how keys are rotated.
+TOCSIN_ENCRYPTION_KEYS = (
+    env.str("TOCSIN_ENCRYPTION_KEYS", "")
+    or stored_secret(TOCSIN_HOME / "encryption.keys", lambda: Fernet.generate_key().decode())
+).split(",")
+SECRET_KEY = env.str("TOCSIN_SECRET_KEY", "") or stored_secret(
+    TOCSIN_HOME / "secret.key", lambda: secrets.token_urlsafe(50)
+)
+DEBUG = False
+
+ALLOWED_HOSTS = [
+    urlsplit(TOCSIN_URL).hostname,
+    "127.0.0.1",
+    "localhost",
+    "[::1]",
+    *env.list("TOCSIN_ALLOWED_HOSTS", default=[]),
+]
+CSRF_TRUSTED_ORIGINS = [TOCSIN_URL]
+if TOCSIN_URL.startswith("https://"):
+    SECURE_PROXY_SSL_HEADER = ("HTTP_X_FORWARDED_PROTO", "https")
+    SECURE_SSL_REDIRECT = SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = True
+    SECURE_REDIRECT_EXEMPT = [r"^healthz$", r"^readyz$", r"^metrics$"]
+    SECURE_HSTS_SECONDS = 365 * 24 * 3600
+    SECURE_HSTS_INCLUDE_SUBDOMAINS = SECURE_HSTS_PRELOAD = True
+CONTENT_SECURITY_POLICY = {
+    "DIRECTIVES": {
+        "default-src": ["'self'"],
+        "img-src": ["'self'", "data:"],
+        "object-src": ["'none'"],
+        "base-uri": ["'none'"],
+        "frame-ancestors": ["'none'"],
+    }
+}
+
+INSTALLED_APPS = [
+    "pipeline",
+    "alerts",
+    "monitors",
+    "audiences",
+    "lineage",
+    "jobs",
+    "access",
+    "django.contrib.admin",
+    "django.contrib.auth",
+    "django.contrib.contenttypes",
+    "django.contrib.humanize",
+    "django.contrib.messages",
+    "django.contrib.sessions",
+    "django.contrib.staticfiles",
+    "django.forms",
+    *SIGN_IN_APPS,
+    "django_filters",
+    "django_htmx",
+    "django_q",
+    "drf_spectacular",
+    "drf_spectacular_sidecar",
+    "guardian",
+    "rest_framework",
+]
+MIDDLEWARE = [
+    "pipeline.intake.shortcut.intake_shortcut",
+    "django.middleware.security.SecurityMiddleware",
+    "whitenoise.middleware.WhiteNoiseMiddleware",
+    "csp.middleware.CSPMiddleware",
+    "django.contrib.sessions.middleware.SessionMiddleware",
+    "django.middleware.common.CommonMiddleware",
+    "django.middleware.csrf.CsrfViewMiddleware",
+    "django.contrib.auth.middleware.AuthenticationMiddleware",
+    "django.contrib.auth.middleware.LoginRequiredMiddleware",
+    "django.contrib.messages.middleware.MessageMiddleware",
+    "django.middleware.clickjacking.XFrameOptionsMiddleware",
+    "django_htmx.middleware.HtmxMiddleware",
+    *SIGN_IN_MIDDLEWARE,
+]
+ROOT_URLCONF = "config.urls"
+TEMPLATES = [
+    {
+        "BACKEND": "django.template.backends.django.DjangoTemplates",
+        "DIRS": [BASE_DIR / "templates"],
+        "APP_DIRS": True,
+        "OPTIONS": {
+            "context_processors": [
+                "django.template.context_processors.request",
+                "django.contrib.auth.context_processors.auth",
+                "django.contrib.messages.context_processors.messages",
+            ]
+        },
+    }
+]
+FORM_RENDERER = "django.forms.renderers.TemplatesSetting"
+STATIC_URL = "/static/"
+STATICFILES_DIRS = [BASE_DIR / "static"]
+WHITENOISE_USE_FINDERS = True
+DATA_UPLOAD_MAX_MEMORY_SIZE = 10 * 2**20
+DATA_UPLOAD_MAX_NUMBER_FIELDS = 10_000
+
+DATABASES = {
+    "default": env.db("DATABASE_URL")
+    if env.str("DATABASE_URL", "")
+    else {"ENGINE": "django.db.backends.sqlite3", "NAME": TOCSIN_HOME / "tocsin.sqlite3"}
+}
+DATABASES["default"]["CONN_MAX_AGE"] = None
+DATABASES["default"].setdefault("OPTIONS", {}).update(
+    {
+        "transaction_mode": "IMMEDIATE",
+        "timeout": 30,
+        "init_command": "PRAGMA journal_mode=WAL; PRAGMA synchronous=FULL",
+    }
+    if "sqlite" in DATABASES["default"]["ENGINE"]
+    # PostgreSQL's JIT spends longer compiling our permission filters than running them.
+    else {"connect_timeout": 5, "options": "-c jit=off"}
+)
+DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
+AUTH_USER_MODEL = "access.User"
+ANONYMOUS_USER_NAME = None
+TIME_ZONE = "UTC"
+USE_I18N = False
+
+TOCSIN_SENDS_MAIL = bool(env.str("EMAIL_URL", ""))
+if TOCSIN_SENDS_MAIL:
+    vars().update(env.email("EMAIL_URL"))
+EMAIL_TIMEOUT = 15
+DEFAULT_FROM_EMAIL = env.str("TOCSIN_EMAIL_FROM", "Tocsin <tocsin@localhost>")
+
+# Three workers are held by the drain, the sender and the slow lane; the rest take queued tasks.
+Q_CLUSTER = {
+    "name": "tocsin",
+    "workers": 3 + env.int("TOCSIN_TASK_WORKERS", 3),
+    "timeout": 1800,
+    "retry": 1900,
+    "max_attempts": 1,
+    "ack_failures": True,
+    "catch_up": False,
+    "save_limit": -1,
+    "poll": 0.5,
+    "guard_cycle": 1,
+    "log_level": "WARNING",
+    **({"redis": env.str("TOCSIN_REDIS_URL")} if env.str("TOCSIN_REDIS_URL", "") else {"orm": "default"}),
+}
+
+REST_FRAMEWORK = {
+    "DEFAULT_AUTHENTICATION_CLASSES": [
+        "access.api.authentication.KeyAuthentication",
+        "rest_framework.authentication.SessionAuthentication",
+    ],
+    "DEFAULT_PERMISSION_CLASSES": ["rest_framework.permissions.IsAuthenticated"],
+    "DEFAULT_RENDERER_CLASSES": ["rest_framework.renderers.JSONRenderer"],
+    "DEFAULT_PARSER_CLASSES": ["access.api.parsing.BoundedJSONParser"],
+    "DEFAULT_FILTER_BACKENDS": [
+        "django_filters.rest_framework.DjangoFilterBackend",
+        "rest_framework.filters.SearchFilter",
+    ],
+    "DEFAULT_PAGINATION_CLASS": "access.api.paging.Cursor",
+    "DEFAULT_SCHEMA_CLASS": "drf_spectacular.openapi.AutoSchema",
+    "EXCEPTION_HANDLER": "access.api.errors.explain",
+    "TEST_REQUEST_DEFAULT_FORMAT": "json",
+}
+SPECTACULAR_SETTINGS = {
+    "TITLE": "Tocsin",
+    "VERSION": "1",
+    "SERVE_INCLUDE_SCHEMA": False,
+    "SERVE_PERMISSIONS": ["rest_framework.permissions.IsAuthenticated"],
+    "SWAGGER_UI_DIST": "SIDECAR",
+    "SWAGGER_UI_FAVICON_HREF": "SIDECAR",
+    "COMPONENT_SPLIT_REQUEST": True,
+    "DISABLE_ERRORS_AND_WARNINGS": True,
+}
+
+LOGGING = {
+    "version": 1,
+    "disable_existing_loggers": False,
+    "formatters": {"json": {"()": "access.logs.JsonLines"}},
+    "handlers": {"console": {"class": "logging.StreamHandler", "formatter": "json"}},
+    "root": {"handlers": ["console"], "level": env.str("TOCSIN_LOG_LEVEL", "WARNING").upper()},
+    "loggers": {
+        # These log whole URLs, and a webhook's URL is a secret.
+        "httpx": {"level": "WARNING"},
+        "httpcore": {"level": "WARNING"},
+        "django.request": {"level": "ERROR"},
+    },
+}

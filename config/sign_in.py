@@ -1,0 +1,12 @@
+"""Settings for signing in, and for what a signed-in request carries."""
+
+SIGN_IN_APPS: list[str] = []
+SIGN_IN_MIDDLEWARE: list[str] = []
+
+AUTHENTICATION_BACKENDS = ["access.backend.RoleBackend", "guardian.backends.ObjectPermissionBackend"]
+AUTH_PASSWORD_VALIDATORS = [
+    {"NAME": "django.contrib.auth.password_validation.MinimumLengthValidator"},
+    {"NAME": "django.contrib.auth.password_validation.CommonPasswordValidator"},
+]
+LOGIN_URL = "/admin/login/"
+LOGIN_REDIRECT_URL = "/"

@@ -1,0 +1,28 @@
+from django.contrib import admin
+from django.urls import include, path
+from drf_spectacular.views import SpectacularAPIView, SpectacularSwaggerSplitView
+
+from pipeline.intake import MODULES as INTAKE
+
+# Each lists its own routes as `urlpatterns`.
+MODULES = [
+    *INTAKE,
+    "access.api.keys",
+    "access.api.users",
+    "alerts.api.alerts",
+    "alerts.api.failures",
+    "audiences.api.audiences",
+    "jobs.api.integrations",
+    "jobs.api.jobs",
+    "lineage.api.domains",
+    "monitors.api.jobs",
+    "monitors.api.monitors",
+    "pipeline.health",
+]
+
+urlpatterns = [
+    *(path("", include(module)) for module in MODULES),
+    path("admin/", admin.site.urls),
+    path("api/v1/schema/", SpectacularAPIView.as_view(), name="api-schema"),
+    path("api/v1/docs/", SpectacularSwaggerSplitView.as_view(url_name="api-schema"), name="api-docs"),
+]
