@@ -1,0 +1,72 @@
+from django.db.models import QuerySet
+from django_filters import rest_framework as filters
+from rest_framework import serializers
+
+from access.api.base import ReadViewSet
+from access.api.routing import api_routes
+from jobs.models import Job, JobTag, Run, Step
+
+
+class JobFilter(filters.FilterSet):
+    integration = filters.UUIDFilter()
+    tag = filters.CharFilter(method="tagged")
+
+    class Meta:
+        model = Job
+        fields = ["name", "project", "environment", "is_active", "last_status"]
+
+    def tagged(self, jobs: QuerySet[Job], _: str, tag: str) -> QuerySet[Job]:
+        return jobs.filter(pk__in=JobTag.objects.filter(tag=tag.casefold()).values("job"))
+
+
+class JobSerializer(serializers.ModelSerializer):
+    tags = serializers.ListField(child=serializers.CharField())
+
+    class Meta:
+        model = Job
+        fields = [
+            "id", "integration", "source_id", "name", "group", "project", "environment", "tags", "description",
+            "url", "owner", "schedule", "is_active", "is_paused", "last_run_at", "last_status",
+        ]  # fmt: skip
+
+
+class RunSerializer(serializers.ModelSerializer):
+    class Meta:
+        model = Run
+        exclude = ["status_at", "broke_itself"]
+
+
+class RunFilter(filters.FilterSet):
+    job = filters.UUIDFilter()
+    since = filters.IsoDateTimeFilter("started_at", "gte")
+
+    class Meta:
+        model = Run
+        fields = ["status", "source_id"]
+
+
+class RunViewSet(ReadViewSet):
+    queryset = Run.objects.all()
+    serializer_class = RunSerializer
+    filterset_class = RunFilter
+    ordering = ["-started_at", "-id"]
+
+
+class StepSerializer(serializers.ModelSerializer):
+    class Meta:
+        model = Step
+        exclude = ["is_last_try", "is_outcome", "reported_at"]
+
+
+class StepFilter(filters.FilterSet):
+    run = filters.UUIDFilter()
+    status = filters.CharFilter()
+
+
+class StepViewSet(ReadViewSet):
+    queryset = Step.objects.all()
+    serializer_class = StepSerializer
+    filterset_class = StepFilter
+
+
+urlpatterns = api_routes({"runs": RunViewSet, "steps": StepViewSet})

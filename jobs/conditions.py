@@ -1,0 +1,34 @@
+from django.db import models
+
+
+class Condition(models.TextChoices):
+    JOB_FAILURE = "etl_job_failure", "Job failure"
+    TASK_FAILURE = "etl_task_failure", "Task failure"
+    IMPORT_ERROR = "etl_import_error", "Import error"
+    MODEL_ERROR = "dbt_model_error", "Model error"
+    SNAPSHOT_ERROR = "dbt_snapshot_error", "Snapshot error"
+    SEED_ERROR = "dbt_seed_error", "Seed error"
+    TEST_FAILURE = "dbt_test_failure", "Test failure"
+    TEST_WARNING = "dbt_test_warning", "Test warning"
+    SOURCE_FRESHNESS = "dbt_source_freshness", "Source freshness"
+    RUN_ERROR = "dbt_run_error", "Run error"
+    SLA_MISS = "job_sla_miss", "SLA miss"
+    VOLUME_BREACH = "volume_breach", "Volume breach"
+
+
+LABELS: dict[str, str] = dict(Condition.choices)
+WARNING, LATE, ERROR = 1, 2, 3
+_SEVERITIES = {Condition.TEST_WARNING.value: WARNING, Condition.SLA_MISS.value: LATE}
+
+
+def severity(condition: str) -> int:
+    return _SEVERITIES.get(condition, ERROR)
+
+
+def conditions_for(integration_type: str) -> list[Condition]:
+    """The conditions that a monitor on this type of integration can choose."""
+    if integration_type.startswith("dbt"):
+        own = [condition for condition in Condition if condition.startswith("dbt_")]
+    else:
+        own = [Condition.JOB_FAILURE, Condition.TASK_FAILURE]
+    return [*own, *([Condition.IMPORT_ERROR] if integration_type == "airflow" else []), Condition.SLA_MISS]

@@ -1,0 +1,161 @@
+"""Translates the artifacts that a dbt command leaves in `target/`."""
+
+from collections import Counter
+from dataclasses import replace
+from datetime import datetime, timedelta
+from typing import Self
+
+from pydantic import Field, model_validator
+
+from jobs.formats.base import Id, Shape, Time
+from jobs.formats.dbt_manifest import Manifest, Metadata
+from jobs.formats.push import Envelope
+from jobs.records import JobReport, Report, RunReport, StepReport
+from jobs.statuses import STEP_FAILED, normal_status
+
+# These write `success` for nodes that they never ran.
+BUILDS_NOTHING = {"generate", "compile", "show", "parse", "list", "ls", "clone"}
+HOOKS = ("operation", "macro")
+
+
+class Timing(Shape):
+    started_at: Time | None = None
+    completed_at: Time | None = None
+
+
+class Result(Shape):
+    unique_id: str
+    status: str
+    message: str | None = None
+    failures: float | None = None
+    timing: list[Timing] = []
+    # From sources.json.
+    error: str | None = None
+    max_loaded_at: str | None = None
+
+    @property
+    def kind(self) -> str:
+        return self.unique_id.partition(".")[0]
+
+    @property
+    def outcome(self) -> str:
+        return "error" if self.status == "runtime error" else normal_status(self.status)
+
+    @property
+    def problem(self) -> str:
+        if self.outcome not in STEP_FAILED and self.outcome != "warn":
+            return ""
+        if self.kind == "source" and self.max_loaded_at:
+            return f"The source is stale: its newest row was loaded at {self.max_loaded_at}."
+        return self.message or self.error or (f"Got {self.failures:g} failing rows." if self.failures else "")
+
+
+class Arguments(Shape):
+    which: str | None = None
+    target: str | None = None
+
+
+class Results(Shape):
+    """run_results.json or sources.json."""
+
+    metadata: Metadata
+    results: list[Result]
+    elapsed_time: float = Field(default=0, ge=0, lt=10**8)
+    args: Arguments = Arguments()
+
+
+def dbt_job(project: str, name: str, environment: str) -> JobReport:
+    return JobReport(f"{project}/{name}/{environment}", name=name, project=project, environment=environment)
+
+
+def step_of(result: Result, manifest: Manifest | None, at: datetime) -> StepReport:
+    node = manifest.everything.get(result.unique_id) if manifest else None
+    details: dict = {}
+    if manifest and node:
+        subject = manifest.subject_of(node)
+        details = {
+            "name": node.name,
+            "table": subject.relation if subject else "",
+            "reads": []
+            if subject
+            else [parent.relation for parent in manifest.parents_of(node) if parent.relation],
+            "group": manifest.group_of(node),
+            "owners": manifest.owners_of(node),
+        }
+    return StepReport(
+        result.unique_id,
+        result.outcome,
+        at,
+        kind=result.kind,
+        started_at=result.timing[0].started_at if result.timing else None,
+        ended_at=result.timing[-1].completed_at if result.timing else None,
+        error=result.problem,
+        **details,
+    )
+
+
+def run_of(job: JobReport, results: Results, manifest: Manifest | None) -> RunReport | None:
+    """Each file is its own invocation's run, so a stale one repeats an old run and changes nothing."""
+    if results.args.which in BUILDS_NOTHING:
+        return None
+    metadata, listed = results.metadata, [result for result in results.results if result.unique_id]
+    ended = metadata.generated_at
+    broken_hooks = [result for result in listed if result.kind in HOOKS and result.outcome in STEP_FAILED]
+    is_own_manifest = manifest and manifest.metadata.invocation_id == metadata.invocation_id
+    return RunReport(
+        job,
+        metadata.invocation_id or ended.isoformat(),
+        ended,
+        status="failed" if any(result.outcome in STEP_FAILED for result in listed) else "success",
+        started_at=ended - timedelta(seconds=results.elapsed_time),
+        ended_at=ended,
+        target=results.args.target or "",
+        error="\n".join(hook.message or f"{hook.unique_id} failed" for hook in broken_hooks),
+        broke_itself=bool(broken_hooks),
+        steps=[step_of(result, manifest, ended) for result in listed if result.kind not in HOOKS],
+        defined_tasks=list(manifest.everything) if manifest and is_own_manifest else None,
+    )
+
+
+class DbtArtifacts(Envelope):
+    job: Id
+    project: str | None = None
+    environment: str | None = None
+    tags: list[Id] | None = None
+    url: str | None = None
+    parent: str | None = None
+    manifest: Manifest | None = None
+    run_results: Results | None = None
+    sources: Results | None = None
+
+    @model_validator(mode="after")
+    def has_an_artifact(self) -> Self:
+        if not (self.manifest or self.run_results or self.sources):
+            raise ValueError("Give at least one of run_results, sources and manifest")
+        return self
+
+    @property
+    def files(self) -> list[Results]:
+        found = [results for results in (self.run_results, self.sources) if results]
+        return sorted(found, key=lambda results: results.metadata.generated_at)
+
+    def job_report(self) -> JobReport:
+        named = self.project or (self.manifest and self.manifest.metadata.project_name)
+        return replace(
+            dbt_job(named or self._commonest_package(), self.job, self.environment or ""), tags=self.tags
+        )
+
+    def reports(self) -> list[Report]:
+        job = self.job_report()
+        runs = [run for results in self.files if (run := run_of(job, results, self.manifest))]
+        return [replace(run, url=self.url or "", parent=self.parent or "") for run in runs] or [job]
+
+    def _commonest_package(self) -> str:
+        """Manifests before dbt 1.6 do not name their project."""
+        ids = (
+            list(self.manifest.nodes)
+            if self.manifest
+            else [r.unique_id for f in self.files for r in f.results]
+        )
+        packages = Counter(unique_id.split(".")[1] for unique_id in ids if "." in unique_id)
+        return packages.most_common(1)[0][0] if packages else "dbt"

@@ -1,0 +1,125 @@
+"""The parts of dbt's manifest.json that Tocsin reads: each node's table, group and parents."""
+
+from functools import cached_property
+
+from pydantic import Field
+
+from jobs.formats.base import Shape, Time
+
+TESTS = ("test", "unit_test")
+
+
+class Metadata(Shape):
+    dbt_schema_version: str = ""
+    generated_at: Time
+    invocation_id: str | None = None
+    project_name: str | None = None
+    adapter_type: str | None = None
+
+
+class Owner(Shape):
+    name: str | None = None
+    email: str | list[str] | None = None
+
+    @property
+    def addresses(self) -> list[str]:
+        listed = [self.email] if isinstance(self.email, str) else self.email or []
+        return [part.strip() for text in listed for part in text.replace(";", ",").split(",") if part.strip()]
+
+
+class Group(Shape):
+    name: str
+    owner: Owner = Owner()
+
+
+class DependsOn(Shape):
+    nodes: list[str] = []
+
+
+class Config(Shape):
+    materialized: str | None = None
+    group: str | None = None
+
+
+class Node(Shape):
+    """A model, seed, snapshot, test, source or exposure."""
+
+    name: str = ""
+    resource_type: str = ""
+    package_name: str = ""
+    database: str | None = None
+    schema_name: str | None = Field(default=None, alias="schema")
+    alias: str | None = None
+    identifier: str | None = None
+    group: str | None = None
+    config: Config | None = None
+    attached_node: str | None = None
+    file_key_name: str | None = None
+    test_metadata: Shape | None = None
+    depends_on: DependsOn | None = None
+    label: str | None = None
+    url: str | None = None
+    owner: Owner | None = None
+
+    @property
+    def parents(self) -> list[str]:
+        return self.depends_on.nodes if self.depends_on else []
+
+    @property
+    def relation(self) -> str:
+        if self.resource_type not in ("model", "seed", "snapshot", "source") or not self.schema_name:
+            return ""
+        return f"{self.database or ''}:{self.schema_name}.{self.alias or self.identifier or self.name}"
+
+
+class Manifest(Shape):
+    metadata: Metadata
+    nodes: dict[str, Node]
+    sources: dict[str, Node] = {}
+    unit_tests: dict[str, Node] = {}
+    exposures: dict[str, Node] = {}
+    groups: dict[str, Group] = {}
+
+    @cached_property
+    def everything(self) -> dict[str, Node]:
+        return {**self.nodes, **self.sources, **self.unit_tests, **self.exposures}
+
+    @cached_property
+    def _addresses(self) -> dict[str, list[str]]:
+        return {group.name: group.owner.addresses for group in self.groups.values()}
+
+    def parents_of(self, node: Node) -> list[Node]:
+        return [self.everything[parent] for parent in node.parents if parent in self.everything]
+
+    def subject_of(self, node: Node) -> Node | None:
+        """The node whose table this one builds or tests. A singular test has none."""
+        if node.resource_type not in TESTS:
+            return node
+        if node.attached_node:
+            return self.everything.get(node.attached_node)
+        parents = self.parents_of(node)
+        if node.resource_type == "unit_test":
+            return parents[0] if parents else None
+        if node.test_metadata is None and node.file_key_name is None:
+            return None
+        # Source tests, and every test before dbt 1.5, name no attached node. dbt lists it last.
+        section, _, name = (node.file_key_name or "").partition(".")
+        named = [
+            parent
+            for parent in parents
+            if (parent.resource_type == "source" if section == "sources" else parent.name == name)
+        ]
+        return (named or parents)[-1] if parents else None
+
+    def group_of(self, node: Node) -> str:
+        return node.group or (node.config and node.config.group) or ""
+
+    def owners_of(self, node: Node) -> list[str]:
+        """A test with no group belongs to the owners of the models it tests."""
+        owning = [node]
+        if node.resource_type in TESTS and not self.group_of(node):
+            tested = self.subject_of(node)
+            owning = [tested] if tested else self.parents_of(node)
+        return sorted(
+            {address for each in owning for address in self._addresses.get(self.group_of(each), [])}
+        )

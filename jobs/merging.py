@@ -1,0 +1,80 @@
+"""Folds a report into a stored row, so that the result does not depend on the order of arrival."""
+
+from datetime import UTC, datetime
+
+from jobs.models import Job, Run, Step
+from jobs.records import JobReport, RunReport, StepReport
+from jobs.statuses import ENDED, RUN_FAILED, STEP_FAILED, SUCCEEDED
+
+LONG_AGO = datetime.min.replace(tzinfo=UTC)
+_DESCRIPTION = ("tags", "description", "url", "owner", "is_paused", "schedule")
+
+
+def merge_job(job: Job, report: JobReport, now: datetime) -> None:
+    at = report.at or now
+    is_newest = job.described_at is None or at >= job.described_at
+    for name in ("name", "group", "project", "environment"):
+        if (value := getattr(report, name)) and (is_newest or not getattr(job, name)):
+            setattr(job, name, value)
+    described = [(name, value) for name in _DESCRIPTION if (value := getattr(report, name)) is not None]
+    if is_newest:
+        job.is_active = report.is_active
+        for name, value in described:
+            setattr(job, name, value)
+        if described:
+            # A sender's fast clock must not freeze the job until ours catches up.
+            job.described_at = min(at, now)
+
+
+def merge_run(run: Run, report: RunReport) -> None:
+    newest = bool(report.status) and _rank(report.status, report.at) > _rank(run.status, run.status_at)
+    if newest:
+        run.status, run.status_at = report.status, report.at
+        if run.has_ended:
+            run.ended_at = report.ended_at or report.at
+    run.started_at = min(run.started_at, report.started_at or report.ended_at or report.at)
+    run.broke_itself |= report.broke_itself
+    for name in ("error", "url", "interval", "target", "trigger", "parent"):
+        if (value := getattr(report, name)) and (newest or not getattr(run, name)):
+            setattr(run, name, value)
+    if run.status in SUCCEEDED:
+        run.error = ""
+
+
+def merge_last_run(job: Job, run: Run) -> None:
+    job.last_run_at = max(job.last_run_at or LONG_AGO, run.started_at)
+    if run.ended_at and run.ended_at >= (job.last_ended_at or LONG_AGO):
+        job.last_ended_at, job.last_status = run.ended_at, run.status
+
+
+def merge_step(step: Step, report: StepReport, run_was_green: bool) -> None:
+    if report.is_outcome:
+        step.status, step.is_outcome, step.is_last_try = report.status, True, True
+        return
+    status = report.status
+    if run_was_green and report.last_try == "maybe" and status in STEP_FAILED:
+        # It had retries left and its run ended well, so the retry's event is still on its way.
+        status = "up_for_retry"
+    later_try, same_try = report.try_number > step.try_number, report.try_number == step.try_number
+    newest = later_try or (same_try and _rank(status, report.at) > _rank(step.status, step.reported_at))
+    if later_try:
+        step.error, step.started_at, step.ended_at = "", None, None
+        step.is_last_try = step.is_outcome
+    if newest:
+        step.try_number, step.reported_at = report.try_number, report.at
+        if not step.is_outcome:
+            step.status = status
+    if later_try or same_try:
+        step.is_last_try |= report.last_try == "yes" and status in ENDED
+        step.reported_at = step.reported_at or report.at
+        for name in ("error", "started_at", "ended_at", "url", "external_id"):
+            if (value := getattr(report, name)) and (newest or not getattr(step, name)):
+                setattr(step, name, value)
+    for name in ("name", "table", "reads", "group", "owners"):
+        if value := getattr(report, name):
+            setattr(step, name, value)
+
+
+def _rank(status: str, at: datetime | None) -> tuple[bool, datetime, bool]:
+    """An ending beats progress; then the later word wins; in a tie, failure does."""
+    return status in ENDED, at or LONG_AGO, status in RUN_FAILED

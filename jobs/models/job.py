@@ -1,0 +1,105 @@
+from uuid import UUID
+
+from django.db import models
+from django.db.models import Q
+
+from access.ids import derived_id
+from access.models import Domain, Guarded
+from access.scope import Scope
+from jobs.models.integration import Integration
+
+
+class Job(Guarded):
+    integration = models.ForeignKey(
+        Integration, on_delete=models.CASCADE, related_name="jobs", db_index=False
+    )
+    source_id = models.TextField()
+    name = models.CharField(max_length=500)
+    group = models.CharField(max_length=500, blank=True)
+    project = models.CharField(max_length=500, blank=True)
+    environment = models.CharField(max_length=500, blank=True)
+    tags = models.JSONField(default=list, blank=True)
+    description = models.TextField(blank=True)
+    url = models.TextField(blank=True)
+    owner = models.CharField(max_length=500, blank=True)
+    schedule = models.JSONField(default=dict, blank=True)
+    is_active = models.BooleanField(default=True)
+    is_paused = models.BooleanField(default=False)
+    domains = models.ManyToManyField(Domain, blank=True, related_name="picked_jobs")
+    described_at = models.DateTimeField(null=True, blank=True)
+    last_run_at = models.DateTimeField(null=True, blank=True)
+    # Of the newest run that has ended.
+    last_status = models.CharField(max_length=40, blank=True)
+    last_ended_at = models.DateTimeField(null=True, blank=True)
+    successes = models.JSONField(default=list, editable=False)
+
+    class Meta:
+        indexes = [
+            models.Index(fields=["name", "id"]),
+            models.Index(fields=["integration", "name", "id"]),
+            models.Index(fields=["last_status"]),
+        ]
+
+    def __str__(self) -> str:
+        return f"{self.name} ({self.environment})" if self.environment else self.name
+
+    def get_absolute_url(self) -> str:
+        return f"/jobs/{self.pk}/"
+
+    @staticmethod
+    def id_for(integration_id: UUID, source_id: str) -> UUID:
+        return derived_id(integration_id, source_id)
+
+    @classmethod
+    def reach(cls, scope: Scope, action: str) -> Q:
+        whole = Integration.domains.through.objects.filter(domain__in=scope.domain_ids)
+        return Q(integration__in=whole.values("integration")) | cls.chosen_singly(scope)
+
+    @classmethod
+    def chosen_singly(cls, scope: Scope) -> Q:
+        """The jobs that a scope holds by tag, pick or grant."""
+        picked = cls.domains.through.objects.filter(domain__in=scope.domain_ids).values("job")
+        tagged = JobTag.objects.filter(tag__in=scope.tags).values("job")
+        return Q(pk__in=picked) | Q(pk__in=tagged) | Q(pk__in=scope.granted("jobs.view_job"))
+
+    @classmethod
+    def reached_by(cls, scope: Scope, path: str = "job") -> Q:
+        """For rows that follow their job."""
+        # Correlated, so that a page of the newest rows stops early and lists no jobs first.
+        return Q(models.Exists(cls.objects.filter(cls.reach(scope, "view"), pk=models.OuterRef(path))))
+
+
+class OfJob(Guarded):
+    """A row that is seen by whoever sees its job."""
+
+    class Meta:
+        abstract = True
+
+    @classmethod
+    def reach(cls, scope: Scope, action: str) -> Q:
+        return Job.reached_by(scope)
+
+
+class JobTag(OfJob):
+    """`Job.tags` again, case-folded and indexed, for queries."""
+
+    job = models.ForeignKey(Job, on_delete=models.CASCADE, related_name="tag_rows")
+    tag = models.CharField(max_length=600)
+
+    class Meta:
+        indexes = [models.Index(fields=["tag", "job"])]
+
+
+class Task(OfJob):
+    """A task or dbt node across runs. It outlives them, so that an old failure is known to be over."""
+
+    job = models.ForeignKey(Job, on_delete=models.CASCADE, related_name="tasks")
+    source_id = models.TextField()
+    successes = models.JSONField(default=list, editable=False)
+
+    def __str__(self) -> str:
+        return self.source_id
+
+    @staticmethod
+    def id_for(job_id: UUID, source_id: str) -> UUID:
+        return derived_id(job_id, "task", source_id)

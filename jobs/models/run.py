@@ -1,0 +1,90 @@
+from datetime import timedelta
+from uuid import UUID
+
+from django.db import models
+from django.db.models import Q
+
+from access.ids import derived_id
+from access.models import Guarded
+from access.scope import Scope
+from jobs.models.job import Job, OfJob
+from jobs.records import UNMAPPED
+from jobs.statuses import ENDED
+
+
+class Run(OfJob):
+    """One attempt of one run."""
+
+    job = models.ForeignKey(Job, on_delete=models.CASCADE, related_name="runs", db_index=False)
+    source_id = models.TextField()
+    attempt = models.CharField(max_length=100, blank=True)
+    status = models.CharField(max_length=40)
+    status_at = models.DateTimeField(null=True, blank=True)
+    # The earliest time known of the run, which is its start unless the source gave none.
+    started_at = models.DateTimeField()
+    ended_at = models.DateTimeField(null=True, blank=True)
+    interval = models.DateTimeField(null=True, blank=True)
+    target = models.CharField(max_length=200, blank=True)
+    error = models.TextField(blank=True)
+    url = models.TextField(blank=True)
+    trigger = models.CharField(max_length=40, blank=True)
+    parent = models.CharField(max_length=200, blank=True)
+    broke_itself = models.BooleanField(default=False)
+
+    class Meta:
+        indexes = [models.Index(fields=["job", "-started_at"]), models.Index(fields=["started_at"])]
+
+    def __str__(self) -> str:
+        return self.source_id
+
+    @staticmethod
+    def id_for(job_id: UUID, source_id: str, attempt: str = "") -> UUID:
+        return derived_id(job_id, source_id, attempt)
+
+    @property
+    def has_ended(self) -> bool:
+        return self.status in ENDED
+
+    @property
+    def duration(self) -> timedelta | None:
+        return self.ended_at - self.started_at if self.ended_at else None
+
+
+class Step(Guarded):
+    """The latest try of a task or dbt node in one run. A mapped task has a row for each index."""
+
+    run = models.ForeignKey(Run, on_delete=models.CASCADE, related_name="steps")
+    source_id = models.TextField()
+    index = models.IntegerField(default=UNMAPPED)
+    name = models.CharField(max_length=500, blank=True)
+    kind = models.CharField(max_length=40)
+    status = models.CharField(max_length=40)
+    try_number = models.IntegerField(default=0)
+    is_last_try = models.BooleanField(default=False)
+    is_outcome = models.BooleanField(default=False)
+    reported_at = models.DateTimeField(null=True, blank=True)
+    started_at = models.DateTimeField(null=True, blank=True)
+    ended_at = models.DateTimeField(null=True, blank=True)
+    error = models.TextField(blank=True)
+    url = models.TextField(blank=True)
+    table = models.TextField(blank=True)
+    reads = models.JSONField(default=list, blank=True)
+    group = models.CharField(max_length=500, blank=True)
+    owners = models.JSONField(default=list, blank=True)
+    external_id = models.CharField(max_length=200, blank=True)
+
+    class Meta:
+        indexes = [
+            models.Index(fields=["external_id"], condition=~Q(external_id=""), name="step_external_id")
+        ]
+
+    def __str__(self) -> str:
+        return self.source_id
+
+    @staticmethod
+    def id_for(run_id: UUID, source_id: str, index: int = UNMAPPED) -> UUID:
+        return derived_id(run_id, source_id, index)
+
+    @classmethod
+    def reach(cls, scope: Scope, action: str) -> Q:
+        return Job.reached_by(scope, "run__job")

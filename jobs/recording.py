@@ -1,0 +1,216 @@
+"""Stores a batch of reports in a fixed number of queries, and says what each one changed."""
+
+from collections import defaultdict
+from dataclasses import dataclass, field, replace
+from datetime import datetime
+from typing import Literal
+from uuid import UUID
+
+from access.bulk import upsert
+from access.ids import derived_id
+from jobs import merging, outcomes
+from jobs.models import Integration, Job, JobTag, Run, Step, Task
+from jobs.moments import Moment, recovers, with_success
+from jobs.outcomes import Finding
+from jobs.records import ClearedReport, JobReport, ProblemReport, Report, RunReport
+from jobs.statuses import RUN_FAILED, SUCCEEDED
+
+# `history` is what an integration's first collection brings.
+Route = Literal["push", "collection", "history"]
+
+
+@dataclass(slots=True)
+class Arrival:
+    integration: Integration
+    report: Report
+    route: Route
+    at: datetime
+
+
+@dataclass(slots=True)
+class Change:
+    """What one report meant. A repeated report repeats its findings and successes."""
+
+    arrival: Arrival
+    job: Job
+    run: Run | None = None
+    occurrence: str = ""
+    just_ended: bool = False
+    moved_steps: list[Step] = field(default_factory=list)  # those whose status this report changed
+    findings: list[Finding] = field(default_factory=list)
+    already_recovered: set[str] = field(default_factory=set)  # subjects of `findings`
+    successes: list[tuple[str, Moment]] = field(default_factory=list)
+    definition: tuple[frozenset[str], Moment] | None = None
+
+
+def record(arrivals: list[Arrival]) -> list[Change]:
+    """Call inside the drain's transaction."""
+    batch = _Batch(arrivals)
+    changes = [batch.apply(*placed) for placed in batch.placed]
+    batch.settle_successes(changes)
+    batch.save()
+    return changes
+
+
+class _Batch:
+    def __init__(self, arrivals: list[Arrival]) -> None:
+        self.jobs: dict[UUID, Job] = {}
+        self.tasks: dict[UUID, Task] = {}
+        self.steps: dict[UUID, dict[UUID, Step]] = defaultdict(dict)
+        self.changed_steps: dict[UUID, Step] = {}
+        self.retagged: dict[UUID, Job] = {}
+        self.placed = [
+            (arrival, job, _run_id(job, arrival.report))
+            for arrival, job in zip(arrivals, self._find_jobs(arrivals), strict=True)
+        ]
+        self.runs = Run.objects.in_bulk({run_id for _, _, run_id in self.placed if run_id})
+        self._load_steps()
+
+    def _find_jobs(self, arrivals: list[Arrival]) -> list[Job]:
+        """One source id in a second group is a second job, so that dev cannot recover prod."""
+        reports = [_job_report(arrival.report) for arrival in arrivals]
+        ids = [
+            (
+                plain := Job.id_for(arrival.integration.pk, report.source_id),
+                report.group and derived_id(plain, report.group),
+            )
+            for arrival, report in zip(arrivals, reports, strict=True)
+        ]
+        known = Job.objects.in_bulk({pk for pair in ids for pk in pair if isinstance(pk, UUID)})
+        found = []
+        for arrival, report, (plain, grouped) in zip(arrivals, reports, ids, strict=True):
+            first = known.get(plain)
+            pk = grouped if grouped and first and first.group not in ("", report.group) else plain
+            if pk not in known:
+                known[pk] = Job(id=pk, source_id=report.source_id, name=report.source_id[:500])
+            job = self.jobs[pk] = known[pk]
+            job.integration_id, job.group = arrival.integration.pk, job.group or report.group
+            found.append(job)
+        return found
+
+    def _load_steps(self) -> None:
+        """Those reported on, and those that the run's end could turn into failures or successes."""
+        if not self.runs:
+            return
+        reported = {
+            Step.id_for(run_id, step.source_id, step.index)
+            for arrival, _, run_id in self.placed
+            if run_id in self.runs and run_id and isinstance(arrival.report, RunReport)
+            for step in arrival.report.steps
+        }
+        unsettled = Step.objects.filter(run__in=list(self.runs)).exclude(status__in=SUCCEEDED, index=-1)
+        for step in [*unsettled, *Step.objects.in_bulk(reported).values()]:
+            self.steps[step.run_id][step.pk] = step
+
+    def apply(self, arrival: Arrival, job: Job, run_id: UUID | None) -> Change:
+        report, change, tags = arrival.report, Change(arrival, job), job.tags
+        described = _job_report(report)
+        merging.merge_job(job, described, arrival.at)
+        if job.tags != tags:
+            self.retagged[job.pk] = job
+        if described.tasks:
+            change.definition = (frozenset(described.tasks), Moment.at(described.at or arrival.at))
+        if isinstance(report, RunReport) and run_id:
+            self._apply_run(change, report, run_id)
+        elif isinstance(report, ProblemReport):
+            moment = Moment((report.since or report.at).timestamp(), report.at.timestamp())
+            change.occurrence = report.occurrence
+            change.findings = [
+                Finding(report.subject, str(report.condition), report.at, moment, report.error)
+            ]
+        elif isinstance(report, ClearedReport):
+            change.successes = [(report.subject, Moment.at(report.at))]
+        return change
+
+    def _apply_run(self, change: Change, report: RunReport, run_id: UUID) -> None:
+        job, is_dbt = change.job, change.arrival.integration.is_dbt
+        run = self.runs.get(run_id) or self.runs.setdefault(run_id, _new_run(run_id, job, report))
+        had_ended, was_green, status_before = run.has_ended, run.status in SUCCEEDED, run.status
+        merging.merge_run(run, report)
+        merging.merge_last_run(job, run)
+        change.run, change.occurrence, change.just_ended = run, run.source_id, run.has_ended and not had_ended
+        reported = self._merge_steps(change, run, report, was_green)
+        steps = self.steps[run_id].values()
+        considered = steps if run.status != status_before else reported
+        failing = outcomes.failing_steps(run, steps, is_dbt)
+        for task in sorted({step.source_id for step in considered} & failing.keys()):
+            change.findings.append(outcomes.step_finding(run, failing[task], is_dbt))
+        judged = run
+        if report.status in RUN_FAILED and run.status not in RUN_FAILED:
+            # Overtaken by a later word on the same run, but it did fail, in whichever order we hear.
+            judged = _new_run(run_id, job, report)
+            merging.merge_run(judged, replace(report, started_at=run.started_at))
+        if finding := outcomes.run_finding(judged, failing, is_dbt):
+            change.findings.append(finding)
+        change.successes = list(outcomes.successes(run, considered, failing, is_dbt))
+        if report.defined_tasks:
+            change.definition = (frozenset(report.defined_tasks), outcomes.moment_of(run, report.at))
+
+    def _merge_steps(self, change: Change, run: Run, report: RunReport, was_green: bool) -> list[Step]:
+        steps, before = self.steps[run.pk], dict[UUID, str]()
+        for told in report.steps:
+            pk = Step.id_for(run.pk, told.source_id, told.index)
+            if pk not in steps:
+                steps[pk] = Step(
+                    id=pk, run_id=run.pk, source_id=told.source_id, index=told.index, kind=told.kind
+                )
+            step = self.changed_steps[pk] = steps[pk]
+            before.setdefault(pk, step.status)
+            merging.merge_step(step, told, was_green)
+        change.moved_steps = [steps[pk] for pk, status in before.items() if steps[pk].status != status]
+        return [steps[pk] for pk in before]
+
+    def settle_successes(self, changes: list[Change]) -> None:
+        """Keeps each subject's last successes, and marks the failures that they already cover."""
+        task_ids = {
+            (change.job.pk, subject): Task.id_for(change.job.pk, subject)
+            for change in changes
+            for subject in [*(found.subject for found in change.findings), *dict(change.successes)]
+            if subject
+        }
+        known = Task.objects.in_bulk(task_ids.values())
+        for (job_id, subject), pk in task_ids.items():
+            self.tasks[pk] = known.get(pk) or Task(id=pk, job_id=job_id, source_id=subject)
+        for change in changes:
+            job = change.job
+            for subject, moment in change.successes:
+                holder = self.tasks[task_ids[job.pk, subject]] if subject else job
+                holder.successes = with_success(holder.successes, moment)
+            for found in change.findings:
+                holder = self.tasks[task_ids[job.pk, found.subject]] if found.subject else job
+                if any(recovers(Moment(*success), found.moment) for success in holder.successes):
+                    change.already_recovered.add(found.subject)
+
+    def save(self) -> None:
+        for rows in (self.jobs, self.runs, self.changed_steps, self.tasks):
+            if rows:
+                fields = next(iter(rows.values()))._meta.concrete_fields
+                upsert(rows.values(), [f.name for f in fields if not f.primary_key and not f.is_relation])
+        if self.retagged:
+            JobTag.objects.filter(job__in=list(self.retagged)).delete()
+            upsert(
+                [
+                    JobTag(job_id=pk, tag=tag.casefold())
+                    for pk, job in self.retagged.items()
+                    for tag in job.tags
+                ]
+            )
+
+
+def _job_report(report: Report) -> JobReport:
+    return report if isinstance(report, JobReport) else report.job
+
+
+def _run_id(job: Job, report: Report) -> UUID | None:
+    return Run.id_for(job.pk, report.source_id, report.attempt) if isinstance(report, RunReport) else None
+
+
+def _new_run(pk: UUID, job: Job, report: RunReport) -> Run:
+    return Run(
+        id=pk,
+        job_id=job.pk,
+        source_id=report.source_id,
+        attempt=report.attempt,
+        status="in_progress",
+        started_at=report.started_at or report.at,
+    )

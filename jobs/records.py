@@ -1,0 +1,145 @@
+"""What every source's payload is translated into. Nothing after this knows a vendor.
+
+A field left at its default says nothing, and leaves what is stored. Creating a record cleans its text.
+"""
+
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Any, Literal
+
+from access.text import clean_error, one_line, printable, web_link
+from jobs.statuses import normal_status
+
+UNMAPPED = -1
+
+
+def tag_text(key: str, value: str | None = None) -> str:
+    """`tier:gold` and `{key: tier, value: gold}` are one tag."""
+    return one_line(f"{key.strip()}:{value.strip()}" if value and value != key else key, 200)
+
+
+@dataclass(slots=True)
+class JobReport:
+    source_id: str
+    name: str = ""
+    group: str = ""
+    project: str = ""
+    environment: str = ""
+    tags: list[str] | None = None
+    description: str | None = None
+    url: str | None = None
+    owner: str | None = None
+    is_paused: bool | None = None
+    is_active: bool = True
+    schedule: dict[str, Any] | None = None  # `cron` or `interval_seconds`, and `timezone`
+    tasks: list[str] | None = None  # every task the job has now
+    at: datetime | None = None  # when the source said so; an older report never replaces a newer
+    type: Literal["job"] = "job"
+
+    def __post_init__(self) -> None:
+        self.source_id = printable(self.source_id)
+        self.name, self.group = one_line(self.name), one_line(self.group)
+        if self.project or self.environment:
+            self.project, self.environment = one_line(self.project), one_line(self.environment)
+        if self.tags:
+            self.tags = sorted({tag.casefold(): tag for tag in map(tag_text, self.tags) if tag}.values())
+        self.description = self.description and clean_error(self.description)
+        self.url = self.url and web_link(self.url)
+        self.owner = self.owner and one_line(self.owner)
+        if self.schedule:
+            self.schedule = {
+                key: one_line(value) if isinstance(value, str) else value
+                for key, value in self.schedule.items()
+                if value
+            }
+
+
+@dataclass(slots=True)
+class StepReport:
+    """One try of a task or dbt node."""
+
+    source_id: str
+    status: str
+    at: datetime
+    name: str = ""
+    kind: str = "task"  # or dbt's resource type
+    index: int = UNMAPPED
+    try_number: int = 1
+    # `yes`: a failure here is final. `likely` or `maybe`: only the run's end will tell.
+    last_try: Literal["yes", "likely", "maybe"] = "yes"
+    is_outcome: bool = False  # the run's closing word on the task, which beats any try's
+    started_at: datetime | None = None
+    ended_at: datetime | None = None
+    error: str = ""
+    url: str = ""
+    table: str = ""  # database:schema.table
+    reads: list[str] = field(default_factory=list)  # stands in for `table` in a singular test
+    group: str = ""  # the dbt group
+    owners: list[str] = field(default_factory=list)  # mail addresses
+    external_id: str = ""  # the id by which runs that this one starts name their parent
+
+    def __post_init__(self) -> None:
+        self.source_id, self.status = printable(self.source_id), normal_status(printable(self.status))
+        self.name, self.kind = one_line(self.name), one_line(self.kind, 40)
+        self.error, self.url = clean_error(self.error), web_link(self.url)
+        self.table, self.reads = printable(self.table), [printable(name) for name in self.reads]
+        self.group, self.owners = one_line(self.group), [one_line(owner) for owner in self.owners]
+        self.external_id = one_line(self.external_id, 200)
+
+
+@dataclass(slots=True)
+class RunReport:
+    job: JobReport
+    source_id: str
+    at: datetime
+    status: str = ""  # empty when the report is about steps alone
+    attempt: str = ""
+    started_at: datetime | None = None
+    ended_at: datetime | None = None
+    interval: datetime | None = None  # the logical date
+    target: str = ""
+    error: str = ""
+    url: str = ""
+    trigger: str = ""
+    parent: str = ""  # the `external_id` or `source_id` of the run or step that started this one
+    broke_itself: bool = False  # dbt only: failed whatever its nodes did, by a hook or a kill
+    steps: list[StepReport] = field(default_factory=list)
+    defined_tasks: list[str] | None = None  # every task that the job had in this run
+    type: Literal["run"] = "run"
+
+    def __post_init__(self) -> None:
+        self.source_id, self.status = printable(self.source_id), normal_status(printable(self.status))
+        self.error, self.url = clean_error(self.error), web_link(self.url)
+        self.attempt, self.target = printable(self.attempt)[:100], printable(self.target)[:200]
+        self.trigger, self.parent = printable(self.trigger)[:40], printable(self.parent)[:200]
+
+
+@dataclass(slots=True)
+class ProblemReport:
+    """A failure that no run reports, such as an import error or a missed SLA."""
+
+    job: JobReport
+    condition: str
+    occurrence: str  # stands where a run's id would; one occurrence alerts once
+    at: datetime
+    error: str = ""
+    subject: str = ""
+    since: datetime | None = None  # a run that started after this can recover it
+    type: Literal["problem"] = "problem"
+
+    def __post_init__(self) -> None:
+        self.error = clean_error(self.error)
+        self.occurrence, self.subject = printable(self.occurrence), printable(self.subject)
+
+
+@dataclass(slots=True)
+class ClearedReport:
+    """The end of the problems reported earlier for this subject."""
+
+    job: JobReport
+    subject: str
+    at: datetime
+    type: Literal["cleared"] = "cleared"
+
+
+Report = JobReport | RunReport | ProblemReport | ClearedReport
