@@ -1,0 +1,49 @@
+"""Puts messages in the outbox, inside the caller's transaction."""
+
+from collections.abc import Collection, Iterable
+from typing import Any
+from uuid import UUID
+
+from access.bulk import upsert
+from access.ids import derived_id
+from access.wake import wake
+from audiences.channels import CHANNELS
+from audiences.message import Message
+from audiences.models import Audience, Delivery, Recipient
+
+
+def delivery_for(recipient: Recipient, message: Message, *, once: str = "", **fields: Any) -> Delivery:
+    """An unsaved delivery. Of those with the same `once` and address, only the first is ever queued."""
+    if once:
+        fields["id"] = derived_id("delivery", once, recipient.fingerprint)
+    return Delivery(
+        recipient_id=recipient.pk,
+        lane=CHANNELS[recipient.channel].lane(recipient.fingerprint),
+        message=message.model_dump(mode="json", exclude_defaults=True),
+        **fields,
+    )
+
+
+def enqueue(deliveries: Collection[Delivery]) -> None:
+    if deliveries:
+        upsert(list({delivery.pk: delivery for delivery in deliveries}.values()))
+        wake("sender")
+
+
+def tell(
+    audiences: Iterable[Audience | UUID], message: Message, *, topic: str = "", sequence: int = 0
+) -> None:
+    """One message for each address in the audiences. Messages on one `topic` form a thread."""
+    recipients = {r.fingerprint: r for r in Recipient.objects.filter(audience__in=audiences)}
+    enqueue(
+        [
+            delivery_for(
+                recipient, message, thread=thread_of(topic, fingerprint) if topic else "", sequence=sequence
+            )
+            for fingerprint, recipient in recipients.items()
+        ]
+    )
+
+
+def thread_of(topic: object, fingerprint: str) -> str:
+    return derived_id(topic, fingerprint).hex
