@@ -1,0 +1,275 @@
+"""Puts failures into alerts and takes recoveries out. Pure: no database, no clock."""
+
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Mapping
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from typing import Literal
+
+from alerts.announcing import Cues, Notice, SilencedUntil, announce
+from alerts.models import Alert, Failure
+from alerts.models.alert import OPEN_STATUSES, most_open
+from alerts.state import Trouble, Watch
+from jobs.conditions import severity
+from jobs.moments import Moment, latest, recovers
+from monitors.rulebook import Policy
+
+# An update waits for its run's end, to go out as one message, but a run that hangs must not hide it.
+LONGEST_HOLD = 10 * 60
+TRIAGE = {"P1": "HIGH", "P2": "HIGH", "P3": "MEDIUM", "P4": "LOW", "P5": "LOW", "": "NOT_TRIAGED"}
+
+
+@dataclass(frozen=True)
+class Kin:
+    """The jobs whose open alert a failure joins in the `root_cause` mode."""
+
+    upstream: frozenset[str] = frozenset()
+    same_chain: frozenset[str] = frozenset()  # whose run started, or was started by, the failed run
+
+
+NO_KIN = Kin()
+
+
+@dataclass(slots=True)
+class Sighting:
+    """A failure, with what grouping needs to know beside it."""
+
+    failure: Failure
+    run_is_over: bool = True
+    is_recovered: bool = False
+    kin: Kin = NO_KIN
+    # Whether joining an alert repeats its message: after some hours, at once, or never.
+    repeat: Literal["later", "now", "never"] = "later"
+
+
+def joining_key(policy: Policy, failure: Failure) -> str:
+    match policy.grouping.mode:
+        case "group_into_open_alert":
+            return f"monitor:{policy.id}"
+        case "no_grouping":
+            return f"run:{policy.id}:{failure.run_id or failure.pk}"
+        case "root_cause":
+            return f"cause:{failure.origin}"
+    return job_key(failure.job_id) if failure.job_id else f"table:{policy.id}:{failure.origin}"
+
+
+def job_key(job_id: object) -> str:
+    return f"job:{job_id}"
+
+
+class Board:
+    """Open alerts in memory. Tell it what one report changed, then call `settle`."""
+
+    def __init__(
+        self,
+        policies: Mapping[str, Policy],
+        alerts: Iterable[Alert] = (),
+        silenced_until: SilencedUntil = lambda policy, origin, now: None,
+    ) -> None:
+        self.policies, self.silenced_until = policies, silenced_until
+        self.by_key: dict[str, Alert] = {}
+        self.by_origin: dict[str, dict[int, Alert]] = defaultdict(dict)
+        self.changed: dict[int, Alert] = {}
+        self.placements: list[tuple[Alert, Failure]] = []
+        self.notices: list[Notice] = []
+        self._unsettled: dict[int, tuple[Alert, Cues]] = {}
+        for alert in alerts:
+            if alert.joining_key:
+                self.by_key[alert.joining_key] = alert
+            for origin in alert.state.origins:
+                self.by_origin[origin][id(alert)] = alert
+
+    def fail(self, sighting: Sighting, policies: Iterable[Policy], now: datetime) -> dict[str, str]:
+        """Returns `opened`, `joined` or `silenced` for each monitor."""
+        failure, origin = sighting.failure, sighting.failure.origin
+        placed: dict[int, Alert] = {}
+        verdicts = {}
+        for policy in policies:
+            alert = self._alert_for(policy, sighting, origin, now)
+            placed[id(alert)] = alert
+            self._join(alert, policy, sighting, origin, now.timestamp())
+            if self.silenced_until(policy, origin, now.timestamp()):
+                verdicts[policy.id] = "silenced"
+            else:
+                verdicts[policy.id] = "joined" if alert.failure_count else "opened"
+        for alert in placed.values():
+            alert.failure_count += 1
+            alert.last_failure_at = now
+            self.placements.append((alert, failure))
+        return verdicts
+
+    def succeed(self, origin: str, subject: str, moment: Moment) -> None:
+        key = _trouble_key(origin, subject, moment)
+        for alert, watch in self._watches(origin):
+            if key in watch.troubles and recovers(moment, watch.troubles[key].moment):
+                self._release(alert, watch, key)
+
+    def redefine(self, origin: str, tasks: Collection[str], moment: Moment) -> None:
+        """Lets go of the subjects that have left the job since they failed."""
+
+        def has_left(trouble: Trouble) -> bool:
+            return (
+                bool(trouble.subject and trouble.run)
+                and trouble.subject not in tasks
+                and trouble.moment.target == moment.target
+                and trouble.moment.ended < moment.started
+            )
+
+        self._release_where(origin, has_left)
+
+    def end_run(self, origin: str, run: str) -> None:
+        for alert, watch in self._watches(origin):
+            for key in watch.news:
+                if watch.troubles[key].run == run:
+                    watch.news[key] = 0
+                    self.touch(alert)
+
+    def set_status(self, alert: Alert, monitor_ids: Iterable[str], status: str) -> None:
+        for watch in map(alert.state.watches.__getitem__, monitor_ids):
+            watch.status = status
+            if status not in OPEN_STATUSES:
+                watch.troubles, watch.news = {}, {}
+        self.touch(alert)
+
+    def touch(self, alert: Alert) -> Cues:
+        """Has the next `settle` look at this alert."""
+        if id(alert) not in self._unsettled:
+            self._unsettled[id(alert)] = (alert, Cues())
+        return self._unsettled[id(alert)][1]
+
+    def settle(self, now: datetime) -> None:
+        """Works out each touched alert's status, and who must be told what."""
+        for alert, cues in self._unsettled.values():
+            watches = alert.state.watches.values()
+            for watch in watches:
+                if not watch.troubles and watch.status in OPEN_STATUSES:
+                    watch.status = "recovered"
+            self.notices += announce(alert, cues, self.policies, self.silenced_until, now.timestamp())
+            alert.status = most_open(watch.status for watch in watches)
+            if alert.status in ("acknowledged", "in_progress"):
+                alert.acknowledged_at = alert.acknowledged_at or now
+            elif not alert.is_open:
+                self._close(alert, now)
+            self.changed[id(alert)] = alert
+        self._unsettled.clear()
+
+    def _alert_for(self, policy: Policy, sighting: Sighting, origin: str, now: datetime) -> Alert:
+        key, grouping = joining_key(policy, sighting.failure), policy.grouping
+        alert = self.by_key.get(key)
+        if alert and alert.window_ends_at and now >= alert.window_ends_at:
+            self._stop_joining(alert)
+            alert = None
+        if alert is None and grouping.mode == "root_cause":
+            alert = self._alert_of_cause(origin, sighting.kin)
+        if alert is None:
+            alert = self.by_key[key] = Alert(
+                mode=grouping.mode or "", joining_key=key, opened_at=now, last_failure_at=now
+            )
+            if grouping.mode == "group_into_open_alert":
+                alert.window_ends_at = now + timedelta(hours=grouping.max_hours)
+        return alert
+
+    def _alert_of_cause(self, origin: str, kin: Kin) -> Alert | None:
+        candidates = [
+            alert
+            for relative in (origin, *kin.same_chain, *kin.upstream)
+            for alert, watch in self._watches(relative)
+            if alert.mode == "root_cause"
+            and any(trouble.origin == relative for trouble in watch.troubles.values())
+        ]
+        return min(candidates, key=lambda alert: alert.opened_at, default=None)
+
+    def _join(self, alert: Alert, policy: Policy, sighting: Sighting, origin: str, now: float) -> None:
+        state, cues, failure = alert.state, self.touch(alert), sighting.failure
+        is_new_origin = origin not in state.origins
+        is_effect = is_new_origin and not state.origins.isdisjoint(sighting.kin.upstream)
+        state.origins.add(origin)
+        self.by_origin[origin][id(alert)] = alert
+        if policy.priority and policy.priority < (alert.priority or "none"):
+            alert.priority = policy.priority
+            if not alert.triaged_by_hand:
+                alert.triage_priority = TRIAGE[alert.priority]
+        watch = state.watches.get(policy.id)
+        if watch is None or watch.status not in OPEN_STATUSES:
+            watch = state.watches[policy.id] = Watch(now)
+        run = str(failure.run_id or "")
+        seen = Trouble(
+            origin,
+            failure.subject,
+            severity(failure.condition),
+            failure.moment,
+            str(failure.pk),
+            run,
+            is_effect,
+        )
+        key = _trouble_key(origin, failure.subject, seen.moment)
+        known = watch.troubles.get(key)
+        if sighting.is_recovered:
+            if known is None:
+                cues.late.append((policy.id, seen))
+            return
+        if known:
+            is_news = seen.severity > known.severity
+            seen.moment, seen.is_effect = latest(known.moment, seen.moment), known.is_effect
+            seen.severity = max(seen.severity, known.severity)
+        else:
+            is_news = not _follows_its_tasks(watch, seen, failure.failed_tasks)
+            if alert.mode == "root_cause" and not is_new_origin:
+                seen.is_effect = any(t.is_effect for t in watch.troubles.values() if t.origin == origin)
+        watch.troubles[key] = seen
+        speaks_up = not alert.mode or (alert.mode == "root_cause" and alert.joining_key == f"cause:{origin}")
+        if (is_news and speaks_up) or self.silenced_until(policy, origin, now):
+            watch.news.setdefault(key, now + LONGEST_HOLD)
+        elif sighting.repeat == "now" or (speaks_up and sighting.repeat == "later"):
+            cues.repeats.append((policy.id, seen, sighting.repeat == "now"))
+        if key in watch.news and sighting.run_is_over:
+            watch.news[key] = 0
+
+    def _watches(self, origin: str) -> list[tuple[Alert, Watch]]:
+        alerts = self.by_origin.get(origin)
+        return (
+            [(alert, watch) for alert in alerts.values() for watch in alert.state.watches.values()]
+            if alerts
+            else []
+        )
+
+    def _release_where(self, origin: str, test: Callable[[Trouble], bool]) -> None:
+        for alert, watch in self._watches(origin):
+            for key in [
+                key for key, trouble in watch.troubles.items() if trouble.origin == origin and test(trouble)
+            ]:
+                self._release(alert, watch, key)
+
+    def _release(self, alert: Alert, watch: Watch, key: str) -> None:
+        del watch.troubles[key]
+        watch.news.pop(key, None)
+        self.touch(alert)
+        watches = alert.state.watches.values()
+        if alert.mode == "root_cause" and all(
+            t.is_effect for each in watches for t in each.troubles.values()
+        ):
+            # The cause is gone, so what still fails is news of its own.
+            for each in watches:
+                for effect_key, effect in each.troubles.items():
+                    effect.is_effect, each.news[effect_key] = False, 0
+
+    def _close(self, alert: Alert, now: datetime) -> None:
+        alert.closed_at, alert.due_at = alert.closed_at or now, None
+        self._stop_joining(alert)
+        for origin in alert.state.origins:
+            self.by_origin[origin].pop(id(alert), None)
+
+    def _stop_joining(self, alert: Alert) -> None:
+        self.by_key.pop(alert.joining_key or "", None)
+        alert.joining_key = None
+        self.changed[id(alert)] = alert
+
+
+def _trouble_key(origin: str, subject: str, moment: Moment) -> str:
+    return f"{origin}\n{subject}\n{moment.target}"
+
+
+def _follows_its_tasks(watch: Watch, run_trouble: Trouble, failed_tasks: list[str]) -> bool:
+    """A run that fails of a task already in the alert is the same news again."""
+    keys = (_trouble_key(run_trouble.origin, task, run_trouble.moment) for task in failed_tasks)
+    return any(key in watch.troubles for key in keys)

@@ -1,0 +1,129 @@
+"""Turns what the drain recorded into failures, verdicts and alerts, in a fixed number of queries."""
+
+from collections.abc import Iterable, Mapping
+from datetime import datetime
+from uuid import UUID
+
+from access.ids import derived_id
+from alerts.causes import kin_of
+from alerts.grouping import NO_KIN, Board, Sighting, job_key, joining_key
+from alerts.ledger import Ledger, open_alerts
+from alerts.models import Alert, Failure, PrunedFailure, Verdict
+from jobs.outcomes import Finding
+from jobs.recording import Change
+from monitors.matching import MATCHED
+from monitors.rulebook import Policy, current_rulebook
+
+_NEARNESS = {verdict: rank for rank, verdict in enumerate(Verdict.values)}
+_FILLED_IN_LATER = ("error", "url", "table", "reads", "failed_tasks", "subject_name")
+
+
+def judge(changes: list[Change]) -> list[Failure]:
+    """Returns the failures that are new, history aside. Call under the alerts lock."""
+    if not changes:
+        return []
+    rulebook = current_rulebook()
+    fresh, to_store = _sift(changes)
+    keys = {job_key(change.job.pk) for change in changes if change.just_ended}
+    rooted = []
+    for change, failures in zip(changes, fresh, strict=True):
+        for failure in failures:
+            failure.verdicts = rulebook.matcher(change.job.integration_id).match(change.job, failure)
+            for policy in matched(failure, rulebook.policies):
+                keys.add(joining_key(policy, failure))
+                if policy.grouping.mode == "root_cause":
+                    rooted.append((change, failure))
+    chains = list(Alert.objects.filter(mode="root_cause", joining_key__isnull=False)) if rooted else []
+    kin = kin_of(rooted, chains) if rooted else {}
+    recovering = {change.job.pk for change in changes if change.successes or change.definition}
+    ledger = Ledger(
+        rulebook,
+        [*open_alerts(keys, recovering), *chains],
+        min(change.arrival.at for change in changes),
+        {str(change.job.pk) for change in changes},
+    )
+    ledger.failures = to_store
+    for change, failures in zip(changes, fresh, strict=True):
+        run_is_over = change.run is None or change.run.has_ended
+        for failure in failures:
+            is_recovered = failure.subject in change.already_recovered
+            sighting = Sighting(failure, run_is_over, is_recovered, kin.get(failure.pk, NO_KIN))
+            place(ledger.board, sighting, change.arrival.at)
+        _apply_progress(ledger.board, change)
+    ledger.save()
+    return [failure for failures in fresh for failure in failures]
+
+
+def matched(failure: Failure, policies: Mapping[str, Policy]) -> list[Policy]:
+    return [policies[pk] for pk, verdict in failure.verdicts.items() if verdict == MATCHED]
+
+
+def place(board: Board, sighting: Sighting, now: datetime) -> None:
+    """Groups a failure under the monitors that matched it, and sets its verdicts."""
+    failure = sighting.failure
+    failure.verdicts.update(board.fail(sighting, matched(failure, board.policies), now))
+    failure.verdict = overall_verdict(failure.verdicts.values())
+
+
+def overall_verdict(verdicts: Iterable[str]) -> str:
+    return min(verdicts, key=_NEARNESS.__getitem__, default=Verdict.NOT_COVERED.value)
+
+
+def _apply_progress(board: Board, change: Change) -> None:
+    origin = str(change.job.pk)
+    for subject, moment in change.successes:
+        board.succeed(origin, subject, moment)
+    if change.definition:
+        board.redefine(origin, *change.definition)
+    if change.run and change.just_ended:
+        board.end_run(origin, str(change.run.pk))
+    board.settle(change.arrival.at)
+
+
+def _sift(changes: list[Change]) -> tuple[list[list[Failure]], dict[UUID, Failure]]:
+    """For each change, the failures to judge; and every failure that is new or has gained detail."""
+    found = [[_failure(change, finding) for finding in change.findings] for change in changes]
+    ids = [failure.pk for failures in found for failure in failures]
+    known = Failure.objects.in_bulk(ids)
+    pruned = set(PrunedFailure.objects.filter(pk__in=ids).values_list("pk", flat=True))
+    fresh: list[list[Failure]] = [[] for _ in changes]
+    to_store = {}
+    for change, failures, to_judge in zip(changes, found, fresh, strict=True):
+        route = change.arrival.route
+        for failure in failures:
+            stored = known.get(failure.pk)
+            if failure.pk in pruned:
+                continue
+            if stored is None or (stored.verdict == Verdict.HISTORY and route == "push"):
+                known[failure.pk] = to_store[failure.pk] = failure
+                if route == "history":
+                    failure.verdict = Verdict.HISTORY.value
+                else:
+                    to_judge.append(failure)
+                continue
+            for name in _FILLED_IN_LATER:
+                if (value := getattr(failure, name)) and value != getattr(stored, name):
+                    setattr(stored, name, value)
+                    to_store[stored.pk] = stored
+    return fresh, to_store
+
+
+def _failure(change: Change, finding: Finding) -> Failure:
+    run_id = change.run.pk if change.run else None
+    return Failure(
+        id=derived_id(run_id or f"{change.job.pk}/{change.occurrence}", finding.subject, finding.condition),
+        job=change.job,
+        run_id=run_id,
+        run_source_id=change.occurrence,
+        subject=finding.subject,
+        subject_name=finding.name,
+        condition=finding.condition,
+        table=finding.table,
+        reads=finding.reads,
+        failed_tasks=finding.failed_tasks,
+        error=finding.error,
+        url=finding.url or change.job.url,
+        occurred_at=finding.at,
+        arrived_at=change.arrival.at,
+        source_moment=finding.moment,
+    )

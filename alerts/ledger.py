@@ -1,0 +1,124 @@
+"""Loads alerts onto a board, and stores what happened on it, messages included."""
+
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager
+from datetime import datetime
+from uuid import UUID
+
+from django.db.models import Q
+from django.utils import timezone
+
+from access.bulk import upsert
+from access.ids import derived_id
+from access.locks import exclusively
+from alerts.grouping import Board
+from alerts.messages import deliveries_for
+from alerts.models import Alert, AlertFailure, AlertMonitor, AlertOrigin, Failure
+from alerts.models.alert import OPEN_STATUSES
+from alerts.silencing import Silences
+from alerts.state import STATE
+from audiences.outbox import enqueue
+from monitors.rulebook import Rulebook, current_rulebook
+
+# Held by whatever changes alerts, since a failure and its recovery in parallel would miss each other.
+LOCK = "alerts"
+MAX_DUE_AT_ONCE = 500
+_ALERT_FIELDS = [field.name for field in Alert._meta.concrete_fields if not field.primary_key]
+_FAILURE_FIELDS = [
+    "error",
+    "url",
+    "table",
+    "reads",
+    "failed_tasks",
+    "subject_name",
+    "verdict",
+    "verdicts",
+    "arrived_at",
+]
+
+
+class Ledger:
+    """Use inside `exclusively(LOCK)`."""
+
+    def __init__(
+        self, rulebook: Rulebook, alerts: Iterable[Alert], since: datetime, origins: Collection[str] = ()
+    ) -> None:
+        alerts = list({alert.pk: alert for alert in alerts}.values())
+        silences = Silences(
+            since, {*origins, *(origin for alert in alerts for origin in alert.state.origins)}
+        )
+        self.board = Board(rulebook.policies, alerts, silences.until)
+        self.failures: dict[UUID, Failure] = {}
+        self._statuses = {id(alert): _statuses(alert) for alert in alerts}
+        self._origins = {id(alert): set(alert.state.origins) for alert in alerts}
+
+    def save(self) -> None:
+        board = self.board
+        alerts = list(board.changed.values())
+        for alert in alerts:
+            alert.memory = STATE.dump_json(alert.state, exclude_defaults=True).decode()
+        upsert(self.failures.values(), _FAILURE_FIELDS)
+        # An alert gives up its key before the next one takes it.
+        upsert(sorted(alerts, key=lambda alert: alert.joining_key is not None), _ALERT_FIELDS)
+        upsert(
+            [AlertFailure(alert_id=alert.pk, failure_id=failure.pk) for alert, failure in board.placements]
+        )
+        upsert(list(self._new_origins()))
+        upsert(
+            [
+                AlertMonitor(
+                    id=derived_id(alert.pk, pk), alert_id=alert.pk, monitor_id=UUID(pk), status=status
+                )
+                for alert in alerts
+                for pk, status in _statuses(alert).items() - self._statuses.get(id(alert), {}).items()
+            ],
+            ["status"],
+        )
+        enqueue(deliveries_for(board.notices, board.policies, self.failures))
+
+    def _new_origins(self) -> Iterator[AlertOrigin]:
+        for alert, failure in self.board.placements:
+            stored, origin = self._origins.setdefault(id(alert), set()), failure.origin
+            if origin not in stored:
+                stored.add(origin)
+                yield AlertOrigin(
+                    alert_id=alert.pk, job_id=failure.job_id, table_id=failure.measured_table_id
+                )
+
+
+def open_alerts(
+    keys: Collection[str] = (), job_ids: Collection[UUID] = (), table_ids: Collection[UUID] = ()
+) -> list[Alert]:
+    """Those that hold one of the joining keys, or a failure of one of the jobs or tables."""
+    origins = AlertOrigin.objects.filter(Q(job__in=job_ids) | Q(table__in=table_ids))
+    return [
+        *Alert.objects.filter(joining_key__in=keys, joining_key__isnull=False),
+        *Alert.objects.filter(pk__in=origins.values("alert"), closed_at=None),
+    ]
+
+
+@contextmanager
+def editing(alerts: Q) -> Iterator[tuple[Board, list[Alert]]]:
+    """Changes alerts outside the drain: settles and stores them at the end of the block."""
+    with exclusively(LOCK):
+        now, loaded = timezone.now(), list(Alert.objects.filter(alerts))
+        ledger = Ledger(current_rulebook(), loaded, now)
+        for alert in loaded:
+            ledger.board.touch(alert)
+        yield ledger.board, loaded
+        ledger.board.settle(now)
+        ledger.save()
+
+
+def announce_due() -> bool:
+    """Sends the reminders, escalations and held messages whose time has come."""
+    due = Alert.objects.filter(due_at__lte=timezone.now(), due_at__isnull=False, status__in=OPEN_STATUSES)
+    ids = list(due.values_list("pk", flat=True)[:MAX_DUE_AT_ONCE])
+    if ids:
+        with editing(Q(pk__in=ids)):
+            pass
+    return bool(ids)
+
+
+def _statuses(alert: Alert) -> dict[str, str]:
+    return {pk: watch.status for pk, watch in alert.state.watches.items()}

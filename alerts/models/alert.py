@@ -1,0 +1,143 @@
+from collections.abc import Iterable
+from functools import cached_property
+
+from django.db import models
+from django.db.models import Exists, OuterRef, Q
+from django.utils import timezone
+
+from access.models import Guarded, User
+from access.scope import Scope
+from alerts.state import STATE, AlertState
+from jobs.models import Job
+from lineage.models import Table
+from monitors.models import Monitor, Priority, Triage
+
+
+class Status(models.TextChoices):
+    """Most open first."""
+
+    OPEN = "open"
+    ACKNOWLEDGED = "acknowledged"
+    IN_PROGRESS = "in_progress", "In progress"
+    RECOVERED = "recovered"
+    FIXED = "fixed"
+    EXPECTED = "expected"
+    NO_ACTION_NEEDED = "no_action_needed", "No action needed"
+    FALSE_POSITIVE = "false_positive", "False positive"
+
+
+OPEN_STATUSES = frozenset(Status.values[:3])
+_OPENNESS = {status: rank for rank, status in enumerate(Status.values)}
+
+
+def most_open(statuses: Iterable[str]) -> str:
+    return min(statuses, key=_OPENNESS.__getitem__)
+
+
+class Alert(Guarded):
+    """Changed only through `alerts.ledger`, which keeps `memory` and the linked rows in step."""
+
+    mode = models.CharField(max_length=30, blank=True)
+    # Failures with this key join this alert. Cleared when it closes or its window ends.
+    joining_key = models.CharField(max_length=120, null=True, blank=True, editable=False)  # noqa: DJ001
+    window_ends_at = models.DateTimeField(null=True, blank=True)
+    status = models.CharField(max_length=20, choices=Status.choices, default=Status.OPEN.value)
+    priority = models.CharField(max_length=2, choices=Priority.choices, blank=True)
+    triage_priority = models.CharField(
+        max_length=20, choices=Triage.choices, default=Triage.NOT_TRIAGED.value
+    )
+    triaged_by_hand = models.BooleanField(default=False)
+    assignee = models.ForeignKey(
+        User, null=True, blank=True, on_delete=models.SET_NULL, related_name="+", db_index=False
+    )
+    failure_count = models.PositiveIntegerField(default=0)
+    opened_at = models.DateTimeField()
+    last_failure_at = models.DateTimeField()
+    acknowledged_at = models.DateTimeField(null=True, blank=True)
+    closed_at = models.DateTimeField(null=True, blank=True)
+    # When a reminder, an escalation, a held update or the end of a silence is next due.
+    due_at = models.DateTimeField(null=True, blank=True)
+    memory = models.TextField(default="{}", editable=False)
+
+    roles = {"view": "viewer", "change": "responder"}
+
+    class Meta:
+        constraints = [
+            models.UniqueConstraint(
+                fields=["joining_key"], condition=Q(joining_key__isnull=False), name="one_alert_a_key"
+            )
+        ]
+        indexes = [
+            models.Index(fields=["status", "id"]),
+            models.Index(fields=["due_at"], condition=Q(due_at__isnull=False), name="alert_due"),
+        ]
+
+    def __str__(self) -> str:
+        return f"Alert of {self.opened_at:%Y-%m-%d %H:%M} UTC"
+
+    def get_absolute_url(self) -> str:
+        return f"/alerts/{self.pk}/"
+
+    @cached_property
+    def state(self) -> AlertState:
+        return STATE.validate_json(self.memory)
+
+    @property
+    def is_open(self) -> bool:
+        return self.status in OPEN_STATUSES
+
+    @classmethod
+    def reach(cls, scope: Scope, action: str) -> Q:
+        return Q(Exists(AlertOrigin.objects.filter(AlertOrigin.reach(scope, "view"), alert=OuterRef("pk"))))
+
+
+class AlertOrigin(Guarded):
+    """A job or table with a failure in the alert."""
+
+    alert = models.ForeignKey(Alert, on_delete=models.CASCADE, related_name="origins")
+    job = models.ForeignKey(
+        Job, null=True, blank=True, on_delete=models.CASCADE, related_name="alert_origins"
+    )
+    table = models.ForeignKey(
+        Table, null=True, blank=True, on_delete=models.CASCADE, related_name="alert_origins"
+    )
+
+    @classmethod
+    def reach(cls, scope: Scope, action: str) -> Q:
+        return (
+            Job.reached_by(scope) | Table.reached_by(scope) | Q(alert__in=scope.granted("alerts.view_alert"))
+        )
+
+
+class AlertMonitor(Guarded):
+    alert = models.ForeignKey(Alert, on_delete=models.CASCADE, related_name="monitor_links")
+    monitor = models.ForeignKey(Monitor, on_delete=models.CASCADE, related_name="alert_links")
+    status = models.CharField(max_length=20, choices=Status.choices)
+
+    @classmethod
+    def reach(cls, scope: Scope, action: str) -> Q:
+        return Q(monitor__domain__in=scope.domain_ids) | Q(monitor__in=scope.granted("monitors.view_monitor"))
+
+
+class AlertEvent(Guarded):
+    """A line of the timeline."""
+
+    Kind = models.TextChoices(
+        "Kind", [(kind.upper(), kind) for kind in ("status", "assignee", "triage", "comment")]
+    )
+
+    alert = models.ForeignKey(Alert, on_delete=models.CASCADE, related_name="events")
+    at = models.DateTimeField(default=timezone.now)
+    kind = models.CharField(max_length=20, choices=Kind.choices)
+    user = models.ForeignKey(User, null=True, blank=True, on_delete=models.SET_NULL, related_name="+")
+    actor = models.CharField(max_length=200, blank=True, help_text="Who did it; empty for Tocsin itself.")
+    text = models.TextField(blank=True, help_text="The new value, or the comment.")
+
+    class Meta:
+        ordering = ["at"]
+
+    @classmethod
+    def reach(cls, scope: Scope, action: str) -> Q:
+        return Q(
+            Exists(AlertOrigin.objects.filter(AlertOrigin.reach(scope, "view"), alert=OuterRef("alert")))
+        )

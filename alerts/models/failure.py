@@ -1,0 +1,99 @@
+from django.db import models
+from django.db.models import Exists, OuterRef, Q
+
+from access.models import Guarded
+from access.scope import Scope
+from alerts.models.alert import Alert
+from jobs.conditions import Condition
+from jobs.models import Job, Run
+from jobs.moments import Moment
+from lineage.models import Table
+
+
+class Verdict(models.TextChoices):
+    """Nearest to alerting first. A failure's own verdict is the first that any monitor gave it."""
+
+    OPENED = "opened"
+    JOINED = "joined"
+    SILENCED = "silenced"
+    HISTORY = "history"
+    TABLE_FILTERED = "table_filtered"
+    CONDITION_OFF = "condition_off"
+    MONITOR_INACTIVE = "monitor_inactive"
+    EXCLUDED = "excluded"
+    NOT_COVERED = "not_covered"
+
+
+class Failure(Guarded):
+    """One condition met by one subject in one attempt of one run. Its id is derived from those."""
+
+    job = models.ForeignKey(
+        Job, null=True, blank=True, on_delete=models.CASCADE, related_name="failures", db_index=False
+    )
+    # A volume breach has this in place of a job.
+    measured_table = models.ForeignKey(
+        Table, null=True, blank=True, on_delete=models.CASCADE, related_name="failures", db_index=False
+    )
+    # No constraint, so that runs can be pruned sooner than failures.
+    run = models.ForeignKey(
+        Run,
+        null=True,
+        blank=True,
+        on_delete=models.DO_NOTHING,
+        related_name="+",
+        db_constraint=False,
+        db_index=False,
+    )
+    run_source_id = models.TextField(blank=True)
+    subject = models.TextField(blank=True)
+    subject_name = models.CharField(max_length=500, blank=True)
+    condition = models.CharField(max_length=30, choices=Condition.choices)
+    table = models.TextField(blank=True)
+    reads = models.JSONField(default=list, blank=True)
+    failed_tasks = models.JSONField(default=list, blank=True)
+    error = models.TextField(blank=True)
+    url = models.TextField(blank=True)
+    occurred_at = models.DateTimeField()
+    arrived_at = models.DateTimeField()
+    source_moment = models.JSONField(editable=False)
+    verdict = models.CharField(max_length=20, choices=Verdict.choices)
+    verdicts = models.JSONField(default=dict, blank=True, help_text="By monitor id.")
+
+    class Meta:
+        indexes = [
+            models.Index(fields=["arrived_at"]),
+            models.Index(fields=["job", "arrived_at"]),
+            models.Index(
+                fields=["measured_table"], condition=Q(measured_table__isnull=False), name="failure_table"
+            ),
+        ]
+
+    def __str__(self) -> str:
+        return f"{self.get_condition_display()}: {self.subject_name or self.subject or self.run_source_id}"
+
+    @property
+    def moment(self) -> Moment:
+        return Moment(*self.source_moment)
+
+    @property
+    def origin(self) -> str:
+        return str(self.job_id or self.measured_table_id)
+
+    @classmethod
+    def reach(cls, scope: Scope, action: str) -> Q:
+        return Job.reached_by(scope) | Table.reached_by(scope, "measured_table")
+
+
+class AlertFailure(Guarded):
+    alert = models.ForeignKey(Alert, on_delete=models.CASCADE, related_name="failure_links")
+    failure = models.ForeignKey(Failure, on_delete=models.CASCADE, related_name="alert_links")
+
+    @classmethod
+    def reach(cls, scope: Scope, action: str) -> Q:
+        return Q(Exists(Failure.objects.filter(Failure.reach(scope, "view"), pk=OuterRef("failure"))))
+
+
+class PrunedFailure(models.Model):
+    """The id of a failure that retention removed, so that its event cannot alert again."""
+
+    id = models.UUIDField(primary_key=True)

@@ -1,0 +1,38 @@
+from django.core.exceptions import ValidationError
+from django.db import models
+from django.utils import timezone
+
+from access.models import DomainOwned, User
+from jobs.models import Job
+from monitors.models import Monitor
+
+
+class Silence(DomainOwned):
+    """Holds back the messages, not the alerts, of whatever matches all that it names."""
+
+    job = models.ForeignKey(Job, null=True, blank=True, on_delete=models.CASCADE, related_name="silences")
+    tag = models.CharField(max_length=200, blank=True)
+    monitor = models.ForeignKey(
+        Monitor, null=True, blank=True, on_delete=models.CASCADE, related_name="silences"
+    )
+    reason = models.CharField(max_length=500)
+    starts_at = models.DateTimeField(default=timezone.now)
+    ends_at = models.DateTimeField(db_index=True)
+    created_by = models.ForeignKey(
+        User, null=True, blank=True, editable=False, on_delete=models.SET_NULL, related_name="+"
+    )
+
+    roles = {"view": "viewer", **dict.fromkeys(["add", "change", "delete"], "responder")}
+
+    def __str__(self) -> str:
+        return self.reason
+
+    def clean(self) -> None:
+        if not (self.job_id or self.tag or self.monitor_id):
+            raise ValidationError("Name a job, a tag or a monitor to silence.")
+        if (
+            self._state.adding
+            and self.ends_at
+            and self.ends_at <= max(timezone.now(), self.starts_at or self.ends_at)
+        ):
+            raise ValidationError({"ends_at": "The end must be in the future, and after the start."})

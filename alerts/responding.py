@@ -1,0 +1,113 @@
+"""What people do to alerts, from a page, the API or a pager."""
+
+from collections.abc import Collection, Iterable
+from typing import Any
+from uuid import UUID
+
+from django.core.exceptions import PermissionDenied, ValidationError
+from django.db.models import Q
+
+from access.gate import may, permitted, require, visible
+from access.models import User
+from access.text import printable
+from alerts.grouping import Board
+from alerts.ledger import editing
+from alerts.models import Alert, AlertEvent, AlertMonitor, Status
+from alerts.models.alert import OPEN_STATUSES
+from monitors.models import Triage
+
+MAX_COMMENT_LENGTH = 10_000
+
+
+def set_status(
+    user: Any, alerts: Iterable[Alert], status: str, monitors: Collection[UUID] | None = None
+) -> None:
+    """Acts for the user's own monitors, or those named, so that one team cannot end another's page."""
+    if status not in Status.values or status == Status.RECOVERED:
+        raise ValidationError({"status": "Choose a status other than recovered, which Tocsin sets itself."})
+    chosen = _changeable(user, alerts)
+    with editing(chosen) as (board, loaded):
+        links = visible(user, AlertMonitor).filter(alert__in=loaded)
+        seen = {str(pk) for pk in links.values_list("monitor", flat=True)}
+        for alert in loaded:
+            if not alert.is_open and status in OPEN_STATUSES:
+                raise ValidationError(
+                    {"status": "A closed alert stays closed. The next failure opens a new one."}
+                )
+            own = _own_monitors(board, alert, seen)
+            if monitors:
+                own = [pk for pk in own if UUID(pk) in monitors]
+            if not own:
+                raise PermissionDenied("This alert belongs to other teams' monitors.")
+            _move(board, alert, own, status, user, user.get_username())
+
+
+def set_status_from_outside(alert_id: UUID, fingerprint: str, status: str, actor: str) -> None:
+    """For a verified word from a pager, which speaks for the monitors that paged that address."""
+    with editing(Q(pk=alert_id, closed_at=None)) as (board, loaded):
+        for alert in loaded:
+            if listener := alert.state.listeners.get(fingerprint):
+                _move(board, alert, listener.monitors, status, None, actor)
+
+
+def set_triage_priority(user: Any, alerts: Iterable[Alert], triage_priority: str) -> None:
+    if triage_priority not in Triage.values:
+        raise ValidationError({"triage_priority": f"Choose from {', '.join(Triage.values)}."})
+    with editing(_changeable(user, alerts)) as (_, loaded):
+        for alert in loaded:
+            alert.triage_priority, alert.triaged_by_hand = triage_priority, True
+        _log(user, loaded, "triage", triage_priority)
+
+
+def assign(user: Any, alerts: Iterable[Alert], assignee: User | None) -> None:
+    with editing(_changeable(user, alerts)) as (_, loaded):
+        ids = [alert.pk for alert in loaded]
+        if assignee and not (
+            may(user, "view", assignee) and visible(assignee, Alert).filter(pk__in=ids).count() == len(ids)
+        ):
+            raise ValidationError({"assignee": "That person cannot see this alert."})
+        for alert in loaded:
+            alert.assignee = assignee
+        _log(user, loaded, "assignee", assignee.get_username() if assignee else "")
+
+
+def comment(user: Any, alerts: Iterable[Alert], text: str) -> None:
+    text = printable(text).strip()
+    if not 0 < len(text) <= MAX_COMMENT_LENGTH:
+        raise ValidationError({"comment": f"Write between 1 and {MAX_COMMENT_LENGTH:,} characters."})
+    _log(user, Alert.objects.filter(_changeable(user, alerts)).only("pk"), "comment", text)
+
+
+def _changeable(user: Any, alerts: Iterable[Alert]) -> Q:
+    given = {alert.pk: alert for alert in alerts}
+    allowed = set(
+        permitted(user, "change", Alert.objects.filter(pk__in=list(given))).values_list("pk", flat=True)
+    )
+    for pk in given.keys() - allowed:
+        require(user, "change", given[pk])
+    return Q(pk__in=allowed)
+
+
+def _own_monitors(board: Board, alert: Alert, seen: set[str]) -> list[str]:
+    """Someone who sees none of the alert's monitors was paged by an account-wide one."""
+    known = [pk for pk in alert.state.watches if pk in board.policies]
+    return [pk for pk in known if pk in seen] or [pk for pk in known if board.policies[pk].domain_id is None]
+
+
+def _move(board: Board, alert: Alert, monitor_ids: list[str], status: str, user: Any, actor: str) -> None:
+    watches = alert.state.watches
+    moving = [
+        pk
+        for pk in monitor_ids
+        if watches[pk].status != status and (watches[pk].status in OPEN_STATUSES or not alert.is_open)
+    ]
+    if moving:
+        board.set_status(alert, moving, status)
+        AlertEvent.objects.create(alert=alert, kind="status", user=user, actor=actor, text=status)
+
+
+def _log(user: Any, alerts: Iterable[Alert], kind: str, text: str) -> None:
+    AlertEvent.objects.bulk_create(
+        AlertEvent(alert=alert, kind=kind, user=user, actor=user.get_username(), text=text)
+        for alert in alerts
+    )

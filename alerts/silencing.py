@@ -1,0 +1,64 @@
+from collections import defaultdict
+from collections.abc import Collection
+from datetime import datetime
+from typing import Any
+
+from django.utils import timezone
+
+from access.gate import guarded_write, require
+from access.locks import exclusively
+from access.wake import wake
+from alerts.models import Alert, Silence
+from jobs.models import JobTag
+from monitors.rulebook import Policy
+
+# Long enough for the end to be prompt, and it also catches a silence that an admin deleted.
+RECHECK_SECONDS = 60
+
+
+class Silences:
+    """The silences in force from a given time on, resolved for the given jobs and tables."""
+
+    def __init__(self, since: datetime, origins: Collection[str]) -> None:
+        self.silences = list(Silence.objects.filter(ends_at__gt=since))
+        self.tagged: dict[str, set[str]] = defaultdict(set)
+        if tags := {silence.tag.casefold() for silence in self.silences if silence.tag}:
+            for tag, job_id in JobTag.objects.filter(tag__in=tags, job__in=origins).values_list("tag", "job"):
+                self.tagged[tag].add(str(job_id))
+
+    def until(self, policy: Policy, origin: str, now: float) -> float | None:
+        """When to look again, if this monitor's messages about this origin are held back."""
+        for silence in self.silences:
+            if (
+                silence.starts_at.timestamp() <= now < silence.ends_at.timestamp()
+                and silence.domain_id in (None, policy.domain_id)
+                and (silence.monitor_id is None or str(silence.monitor_id) == policy.id)
+                and (silence.job_id is None or str(silence.job_id) == origin)
+                and (not silence.tag or origin in self.tagged[silence.tag.casefold()])
+            ):
+                return min(silence.ends_at.timestamp(), now + RECHECK_SECONDS)
+        return None
+
+
+def save_silence(user: Any, silence: Silence) -> Silence:
+    with guarded_write(user, silence):
+        for named in (silence.job, silence.monitor):
+            if named:
+                require(user, "view", named)
+        if silence._state.adding:
+            silence.created_by = user
+        silence.full_clean()
+        silence.save()
+    _look_again()
+    return silence
+
+
+def end_silence(user: Any, silence: Silence) -> None:
+    silence.ends_at = min(silence.ends_at, timezone.now())
+    save_silence(user, silence)
+
+
+def _look_again() -> None:
+    with exclusively("alerts"):
+        Alert.objects.filter(due_at__isnull=False).update(due_at=timezone.now())
+        wake("drain")

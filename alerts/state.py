@@ -1,0 +1,54 @@
+"""An alert's working memory, stored as one JSON value so that the drain reads and writes one row."""
+
+from dataclasses import dataclass, field
+
+from pydantic import TypeAdapter
+
+from jobs.moments import Moment
+
+
+@dataclass(slots=True)
+class Trouble:
+    """A subject that has failed and not yet recovered. Times are epoch seconds."""
+
+    origin: str  # the id of its job or table
+    subject: str
+    severity: int
+    moment: Moment
+    failure: str  # the id of its latest failure
+    run: str
+    is_effect: bool = False  # joined because something upstream had failed
+
+
+@dataclass(slots=True)
+class Watch:
+    """One monitor's part in an alert."""
+
+    opened_at: float
+    status: str = "open"
+    troubles: dict[str, Trouble] = field(default_factory=dict)
+    # Troubles that its audiences have yet to hear of, each with the time until which it waits.
+    news: dict[str, float] = field(default_factory=dict)
+
+
+@dataclass(slots=True)
+class Listener:
+    """An address that has been told of the alert, and is owed its closing."""
+
+    recipient_id: str
+    channel: str
+    monitors: list[str]
+    told_at: float
+    failures: list[str]  # the last few that it was told of
+    status: str = "open"
+
+
+@dataclass(slots=True)
+class AlertState:
+    watches: dict[str, Watch] = field(default_factory=dict)  # by monitor id
+    listeners: dict[str, Listener] = field(default_factory=dict)  # by fingerprint
+    origins: set[str] = field(default_factory=set)
+    sequence: int = 0
+
+
+STATE = TypeAdapter(AlertState)

@@ -1,0 +1,130 @@
+from typing import Any
+
+from django_filters import rest_framework as filters
+from drf_spectacular.utils import extend_schema, extend_schema_field
+from rest_framework import serializers
+from rest_framework.decorators import action
+from rest_framework.request import Request
+from rest_framework.response import Response
+
+from access.api.base import EditViewSet, GatedSerializer, VisibleRelation
+from access.api.routing import api_routes
+from audiences.models import Audience
+from jobs.conditions import conditions_for
+from monitors.editing import delete_monitor, save_monitor, set_enabled
+from monitors.models import Monitor, MonitorAudience, Triage
+from monitors.selection import Grouping, Selection
+
+
+@extend_schema_field(Selection)  # type: ignore[arg-type]
+class SelectionField(serializers.JSONField):
+    pass
+
+
+@extend_schema_field(Grouping)  # type: ignore[arg-type]
+class GroupingField(serializers.JSONField):
+    pass
+
+
+class AudienceLink(serializers.Serializer):
+    """An audience's id alone is accepted too."""
+
+    audience = VisibleRelation(queryset=Audience.objects.all())
+    triage_priorities = serializers.ListField(child=serializers.ChoiceField(Triage.choices), required=False)
+    escalate_after_minutes = serializers.IntegerField(
+        min_value=1, max_value=10_080, allow_null=True, required=False
+    )
+
+    def to_internal_value(self, data: Any) -> MonitorAudience:
+        values = super().to_internal_value({"audience": data} if isinstance(data, str) else data)
+        if "audience" not in values:
+            raise serializers.ValidationError({"audience": "This field is required."})
+        return MonitorAudience(**values)
+
+
+class MonitorSerializer(GatedSerializer):
+    status = serializers.ChoiceField(["enabled", "disabled", "draft"], required=False)
+    selection = SelectionField(required=False, help_text="All jobs, if left out.")
+    conditions = serializers.ListField(
+        child=serializers.CharField(), required=False, help_text="All, if left out."
+    )
+    grouping = GroupingField(required=False)
+    tags = serializers.ListField(child=serializers.CharField(max_length=200), required=False)
+    audiences = AudienceLink(many=True, required=False, source="audience_links")
+    version = serializers.IntegerField(
+        required=False, help_text="Send the one you read, to get 409 if it changed."
+    )
+
+    class Meta:
+        model = Monitor
+        fields = [
+            "id", "type", "name", "description", "status", "domain", "integration", "selection", "conditions",
+            "audiences", "failure_audiences", "grouping", "priority", "data_quality_dimension", "notes", "tags",
+            "namespace", "version", "created_at", "updated_at",
+        ]  # fmt: skip
+        read_only_fields = ["type", "namespace"]
+        validators: list[Any] = []
+
+    def to_representation(self, instance: Monitor) -> dict[str, Any]:
+        shown = super().to_representation(instance)
+        seen = self.visible_ids(Audience)
+        shown["audiences"] = [link for link in shown["audiences"] if link["audience"] in seen]
+        return shown
+
+    def create(self, validated_data: dict[str, Any]) -> Monitor:
+        integration = validated_data.get("integration")
+        conditions = conditions_for(integration.type) if integration else []
+        return self.update(
+            Monitor(selection={"all_jobs": True}, conditions=conditions), {**validated_data, "version": 0}
+        )
+
+    def update(self, instance: Any, validated_data: dict[str, Any]) -> Monitor:
+        audiences = validated_data.pop("audience_links", None)
+        failure_audiences = validated_data.pop("failure_audiences", None)
+        if (
+            validated_data.keys() == {"status"}
+            and "draft" not in (instance.status, validated_data["status"])
+            and audiences is failure_audiences is None
+        ):
+            set_enabled(self.user, instance, validated_data["status"] == "enabled")
+            return instance
+        for name, value in validated_data.items():
+            setattr(instance, name, value)
+        return save_monitor(self.user, instance, audiences, failure_audiences)
+
+
+class MonitorFilter(filters.FilterSet):
+    integration = filters.UUIDFilter()
+    domain = filters.UUIDFilter()
+
+    class Meta:
+        model = Monitor
+        fields = ["name", "type", "status", "priority", "namespace"]
+
+
+class MonitorViewSet(EditViewSet):
+    queryset = Monitor.objects.prefetch_related("audience_links", "failure_audiences")
+    serializer_class = MonitorSerializer
+    filterset_class = MonitorFilter
+    search_fields = ["name", "description"]
+
+    def perform_destroy(self, instance: Monitor) -> None:
+        delete_monitor(self.request.user, instance)
+
+    @extend_schema(request=None)
+    @action(detail=True, methods=["post"])
+    def enable(self, request: Request, pk: str) -> Response:
+        return self._switch(enabled=True)
+
+    @extend_schema(request=None)
+    @action(detail=True, methods=["post"])
+    def disable(self, request: Request, pk: str) -> Response:
+        return self._switch(enabled=False)
+
+    def _switch(self, enabled: bool) -> Response:
+        monitor = self.get_object()
+        set_enabled(self.request.user, monitor, enabled)
+        return Response(self.get_serializer(monitor).data)
+
+
+urlpatterns = api_routes({"monitors": MonitorViewSet})

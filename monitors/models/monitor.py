@@ -1,0 +1,165 @@
+from functools import cached_property
+
+from django.core.exceptions import ValidationError
+from django.db import models
+from django.db.models import Q
+
+from access.models import DomainOwned, Guarded, User
+from access.models.domain import validate_names
+from access.scope import Scope
+from access.validation import validated
+from audiences.models import Audience
+from jobs.conditions import conditions_for
+from jobs.models import Integration
+from monitors.selection import Grouping, Selection
+
+
+class Priority(models.TextChoices):
+    P1 = "P1", "P1"
+    P2 = "P2", "P2"
+    P3 = "P3", "P3"
+    P4 = "P4", "P4"
+    P5 = "P5", "P5"
+
+
+class Triage(models.TextChoices):
+    HIGH = "HIGH"
+    MEDIUM = "MEDIUM"
+    LOW = "LOW"
+    NOT_TRIAGED = "NOT_TRIAGED"
+
+
+class LiveMonitors(models.Manager["Monitor"]):
+    def get_queryset(self) -> models.QuerySet["Monitor"]:
+        return super().get_queryset().exclude(status=Monitor.Status.DELETED)
+
+
+class Monitor(DomainOwned):
+    """A job monitor, or what a volume rule has in common with one. A deleted row stays, for its alerts."""
+
+    class Type(models.TextChoices):
+        JOB = "job"
+        VOLUME = "volume"
+
+    class Status(models.TextChoices):
+        ENABLED = "enabled"
+        DISABLED = "disabled"
+        DRAFT = "draft"
+        DELETED = "deleted"
+
+    Dimension = models.TextChoices(
+        "Dimension", "ACCURACY COMPLETENESS CONSISTENCY TIMELINESS UNIQUENESS VALIDITY"
+    )
+
+    type = models.CharField(max_length=10, choices=Type.choices, default=Type.JOB.value)
+    name = models.CharField(max_length=512)
+    description = models.CharField(max_length=512, blank=True)
+    status = models.CharField(max_length=10, choices=Status.choices, default=Status.ENABLED.value)
+    priority = models.CharField(max_length=2, choices=Priority.choices, blank=True)
+    data_quality_dimension = models.CharField(max_length=20, choices=Dimension.choices, blank=True)
+    notes = models.TextField(blank=True, max_length=10_000)
+    tags = models.JSONField(default=list, blank=True, validators=[validate_names])
+    grouping = models.JSONField(default=dict, blank=True)
+    audiences = models.ManyToManyField(Audience, through="MonitorAudience", related_name="monitors")
+    failure_audiences = models.ManyToManyField(
+        Audience,
+        blank=True,
+        related_name="+",
+        help_text="Told when the monitor cannot do its work. Empty means its audiences.",
+    )
+
+    integration = models.ForeignKey(
+        Integration, null=True, blank=True, on_delete=models.PROTECT, related_name="monitors"
+    )
+    selection = models.JSONField(default=dict, blank=True)
+    conditions = models.JSONField(default=list, blank=True, validators=[validate_names])
+
+    namespace = models.CharField(
+        max_length=200, blank=True, db_index=True, help_text="Set when code owns it."
+    )
+    defined_in = models.CharField(max_length=1000, blank=True, editable=False)
+    version = models.PositiveIntegerField(default=0, editable=False)
+    created_by = models.ForeignKey(
+        User, null=True, blank=True, editable=False, on_delete=models.SET_NULL, related_name="+"
+    )
+    created_at = models.DateTimeField(auto_now_add=True)
+    updated_at = models.DateTimeField(auto_now=True)
+
+    objects = LiveMonitors()
+    with_deleted = models.Manager["Monitor"]()
+
+    roles = {"view": "viewer", "publish": "editor", **dict.fromkeys(["add", "change", "delete"], "responder")}
+    is_set_up = True
+
+    class Meta:
+        permissions = [("publish_monitor", "Can publish a monitor, and edit a published one")]
+        constraints = [
+            models.UniqueConstraint(
+                fields=["namespace", "name"],
+                condition=~Q(namespace="") & ~Q(status="deleted"),
+                name="one_name_in_a_namespace",
+            )
+        ]
+
+    def __str__(self) -> str:
+        return self.name
+
+    def get_absolute_url(self) -> str:
+        return f"/monitors/{self.pk}/"
+
+    def clean(self) -> None:
+        self.__dict__.pop("parsed_selection", None)
+        self.grouping = validated(Grouping, self.grouping or {}, "grouping").stored()
+        if self.type == self.Type.JOB:
+            self._clean_job_fields()
+
+    @cached_property
+    def parsed_selection(self) -> Selection:
+        return Selection.model_validate(self.selection)
+
+    def _clean_job_fields(self) -> None:
+        if self.integration is None:
+            raise ValidationError({"integration": "Choose an integration."})
+        selection = validated(Selection, self.selection or {}, "selection")
+        self.selection = selection.stored()
+        offered = conditions_for(self.integration.type)
+        label = self.integration.get_type_display()
+        if not self.conditions or not isinstance(self.conditions, list):
+            raise ValidationError({"conditions": "Choose at least one condition."})
+        if unknown := [condition for condition in self.conditions if condition not in offered]:
+            raise ValidationError(
+                {"conditions": f"{label} has no condition {unknown[0]}. It has {', '.join(offered)}."}
+            )
+        self.conditions = [condition.value for condition in offered if condition in self.conditions]
+        by_project = any(rule.dbt_projects for rule in [*selection.filters, *selection.exclusions])
+        if not self.integration.is_dbt and (
+            by_project or selection.table_filters or selection.table_exclusions
+        ):
+            raise ValidationError({"selection": f"Project rules and table filters are for dbt, not {label}."})
+        if self.status != self.Status.DRAFT and not (
+            selection.all_jobs or selection.filters or selection.jobs
+        ):
+            raise ValidationError({"selection": "Choose all jobs, a rule or at least one job."})
+
+
+class MonitorAudience(Guarded):
+    monitor = models.ForeignKey(Monitor, on_delete=models.CASCADE, related_name="audience_links")
+    audience = models.ForeignKey(Audience, on_delete=models.PROTECT, related_name="+")
+    triage_priorities = models.JSONField(default=list, blank=True, help_text="Empty means every priority.")
+    escalate_after_minutes = models.PositiveIntegerField(
+        null=True, blank=True, help_text="Told only if nobody has acknowledged the alert in this time."
+    )
+
+    is_set_up = True
+
+    class Meta:
+        ordering = ["id"]
+
+    def clean(self) -> None:
+        limits = self.triage_priorities
+        if not isinstance(limits, list) or any(limit not in Triage.values for limit in limits):
+            raise ValidationError({"triage_priorities": f"Choose from {', '.join(Triage.values)}."})
+
+    @classmethod
+    def reach(cls, scope: Scope, action: str) -> Q:
+        return Q(monitor__domain__in=scope.domain_ids, audience__domain__in=scope.domain_ids)

@@ -1,0 +1,125 @@
+"""Every monitor, in the form that matching and grouping use, kept in memory until the next edit."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from uuid import UUID
+
+from access.models import Domain
+from access.revision import until_edited
+from audiences.channels import CHANNELS
+from audiences.models import Recipient
+from jobs.models import Integration, Job
+from monitors.matching import Area, Matcher, Rule
+from monitors.models import Monitor, MonitorAudience
+from monitors.selection import Grouping
+
+_NO_MONITORS = Matcher([])
+
+
+@dataclass(frozen=True)
+class Route:
+    """One recipient of one monitor."""
+
+    recipient_id: str
+    channel: str
+    fingerprint: str
+    audience: str
+    triage_priorities: frozenset[str] = frozenset()
+    delay: float = 0  # seconds without an acknowledgement, for an escalation
+
+    @property
+    def follows_status(self) -> bool:
+        return CHANNELS[self.channel].follows_status
+
+
+@dataclass
+class Policy:
+    """How one monitor's failures are grouped, and who hears of them."""
+
+    id: str
+    name: str
+    priority: str = ""
+    notes: str = ""
+    domain_id: UUID | None = None
+    is_active: bool = True
+    grouping: Grouping = field(default_factory=Grouping)
+    routes: list[Route] = field(default_factory=list)
+
+
+@dataclass
+class Rulebook:
+    policies: dict[str, Policy]
+    matchers: dict[UUID, Matcher]
+
+    def matcher(self, integration_id: UUID) -> Matcher:
+        return self.matchers.get(integration_id, _NO_MONITORS)
+
+    def covering(self, job: Job) -> list[Policy]:
+        """The active monitors that cover a job, highest priority first."""
+        found = [self.policies[pk] for pk in self.matcher(job.integration_id).covering(job)]
+        return sorted(found, key=lambda policy: (policy.priority or "none", policy.name))
+
+
+@until_edited
+def current_rulebook() -> Rulebook:
+    return build_rulebook(
+        Monitor.with_deleted.order_by("pk"), MonitorAudience.objects.select_related("audience")
+    )
+
+
+def build_rulebook(monitors: Iterable[Monitor], links: Iterable[MonitorAudience]) -> Rulebook:
+    """The monitors and links need not be saved, which is how a backtest tries one out."""
+    routes, areas = _routes(list(links)), load_areas()
+    airflows = set(Integration.objects.filter(type="airflow").values_list("pk", flat=True))
+    policies, rules = {}, defaultdict(list)
+    for monitor in monitors:
+        pk, is_active = str(monitor.pk), monitor.status == Monitor.Status.ENABLED
+        grouping = Grouping.model_validate(monitor.grouping)
+        policies[pk] = Policy(
+            pk,
+            monitor.name,
+            monitor.priority,
+            monitor.notes,
+            monitor.domain_id,
+            is_active,
+            grouping,
+            routes[monitor.pk],
+        )
+        if monitor.integration_id and monitor.status != Monitor.Status.DELETED:
+            area = areas[monitor.domain_id] if monitor.domain_id else None
+            is_airflow = monitor.integration_id in airflows
+            rule = Rule(
+                pk, monitor.parsed_selection, frozenset(monitor.conditions), is_active, is_airflow, area
+            )
+            rules[monitor.integration_id].append(rule)
+    return Rulebook(policies, {pk: Matcher(own) for pk, own in rules.items()})
+
+
+def load_areas() -> dict[UUID, Area]:
+    integrations, jobs = defaultdict(set), defaultdict(set)
+    for domain_id, pk in Integration.domains.through.objects.values_list("domain", "integration"):
+        integrations[domain_id].add(pk)
+    for domain_id, pk in Job.domains.through.objects.values_list("domain", "job"):
+        jobs[domain_id].add(pk)
+    return {
+        pk: Area(frozenset(integrations[pk]), frozenset(tag.casefold() for tag in tags), frozenset(jobs[pk]))
+        for pk, tags in Domain.objects.values_list("pk", "tags")
+    }
+
+
+def _routes(links: list[MonitorAudience]) -> dict[UUID, list[Route]]:
+    addresses = defaultdict(list)
+    recipients = Recipient.objects.filter(audience__in={link.audience_id for link in links})
+    for audience_id, pk, channel, fingerprint in recipients.values_list(
+        "audience", "pk", "channel", "fingerprint"
+    ):
+        addresses[audience_id].append((str(pk), channel, fingerprint))
+    routes = defaultdict(list)
+    for link in links:
+        limits, delay = frozenset(link.triage_priorities), 60 * (link.escalate_after_minutes or 0)
+        routes[link.monitor_id] += [
+            Route(pk, channel, fingerprint, link.audience.name, limits, delay)
+            for pk, channel, fingerprint in addresses[link.audience_id]
+        ]
+    return routes

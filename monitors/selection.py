@@ -1,0 +1,120 @@
+"""What a job monitor selects and how it groups, as stored, and as the API and YAML spell it."""
+
+import re
+from typing import Annotated, Any, Literal, Self
+from uuid import UUID
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, StringConstraints, model_validator
+
+from jobs.records import tag_text
+
+Name = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=500)]
+Upper = BeforeValidator(lambda word: word.upper() if isinstance(word, str) else word)
+Joiner = Annotated[Literal["OR", "AND"], Upper]
+Hours = Annotated[float, Field(gt=0, le=24 * 365)]
+
+
+class Strict(BaseModel):
+    model_config = ConfigDict(extra="forbid", coerce_numbers_to_str=True)
+
+    def stored(self) -> dict[str, Any]:
+        return self.model_dump(mode="json", exclude_defaults=True)
+
+
+class JobRef(Strict):
+    """A job by id, or by name, which also finds a job that has not reported yet."""
+
+    id: UUID | None = None
+    name: Name | None = None
+    group: Name | None = None
+    project: Name | None = None
+    environment: Name | None = None
+
+    @model_validator(mode="after")
+    def names_a_job(self) -> Self:
+        if not (self.id or self.name):
+            raise ValueError("A job needs a name")
+        return self
+
+
+class TagPair(Strict):
+    name: Name
+    value: Name | None = None
+
+
+class JobFilter(Strict):
+    type: Annotated[Literal["JOB_TAG", "JOB_TAG_PAIR", "JOB_MCON", "DBT_PROJECT"], Upper]
+    negated: bool = False
+    job_tags: list[Name] = Field(default=[], max_length=200)
+    job_tag_pairs: list[TagPair] = Field(default=[], max_length=200)
+    job_tags_operator: Annotated[Literal["HAS_ANY", "HAS_ALL"], Upper] = "HAS_ANY"
+    jobs: list[JobRef] = Field(default=[], max_length=5000)
+    dbt_projects: list[Name] = Field(default=[], max_length=200)
+
+    @model_validator(mode="after")
+    def has_its_own_list(self) -> Self:
+        lists = {
+            "JOB_TAG": "job_tags",
+            "JOB_TAG_PAIR": "job_tag_pairs",
+            "JOB_MCON": "jobs",
+            "DBT_PROJECT": "dbt_projects",
+        }
+        _require_only(self, lists[self.type], list(lists.values()))
+        return self
+
+    @property
+    def tags(self) -> frozenset[str]:
+        pairs = [tag_text(pair.name, pair.value) for pair in self.job_tag_pairs]
+        return frozenset(tag.casefold() for tag in [*map(tag_text, self.job_tags), *pairs])
+
+
+class TableFilter(Strict):
+    type: Annotated[Literal["DATABASE", "SCHEMA", "FULL_TABLE_ID"], Upper]
+    negated: bool = False
+    databases: list[Name] = []
+    database: Name | None = None
+    schemas: list[Name] = []
+    full_table_id: Name | None = None
+
+    @model_validator(mode="after")
+    def has_its_own_value(self) -> Self:
+        values = {"DATABASE": "databases", "SCHEMA": "schemas", "FULL_TABLE_ID": "full_table_id"}
+        _require_only(self, values[self.type], list(values.values()))
+        if self.database and self.type != "SCHEMA":
+            raise ValueError(f"A {self.type} filter takes no database")
+        if self.full_table_id and not re.fullmatch(r"[^:]*[:.][^:]+\.[^:]+", self.full_table_id):
+            raise ValueError("Write a table as database:schema.table")
+        return self
+
+
+class Selection(Strict):
+    """A job is covered if `all_jobs`, `filters` or `jobs` select it, and no exclusion does."""
+
+    all_jobs: bool = False
+    filters: list[JobFilter] = Field(default=[], max_length=200)
+    filters_joiner: Joiner = "OR"
+    jobs: list[JobRef] = Field(default=[], max_length=5000)
+    exclusions: list[JobFilter] = Field(default=[], max_length=200)
+    exclusions_joiner: Joiner = "OR"
+    table_filters: list[TableFilter] = Field(default=[], max_length=5000)
+    table_filters_joiner: Joiner = "OR"
+    table_exclusions: list[TableFilter] = Field(default=[], max_length=5000)
+    table_exclusions_joiner: Joiner = "OR"
+
+
+class Grouping(Strict):
+    mode: Literal["group_into_open_alert", "no_grouping", "root_cause"] | None = None
+    max_hours: Hours = 5
+    renotify_every_hours: Hours | Literal[-1] = 24
+
+    @model_validator(mode="after")
+    def hours_fit_the_mode(self) -> Self:
+        if self.mode != "group_into_open_alert" and self.model_fields_set - {"mode"}:
+            raise ValueError("max_hours and renotify_every_hours need the mode group_into_open_alert")
+        return self
+
+
+def _require_only(rule: JobFilter | TableFilter, own: str, all_names: list[str]) -> None:
+    for name in all_names:
+        if bool(getattr(rule, name)) != (name == own):
+            raise ValueError(f"A {rule.type} filter {'needs' if name == own else 'takes no'} {name}")
