@@ -1,0 +1,80 @@
+"""Works the inbox's fast lane: translate, record, match, group, and fill the outbox."""
+
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import cast
+from uuid import UUID
+
+from django.db.models import Q
+
+from access.locks import exclusively, one_at_a_time
+from access.revision import until_edited
+from alerts.judging import judge
+from alerts.ledger import LOCK
+from alerts.models import Failure
+from jobs.formats.base import Payload
+from jobs.models import Integration
+from jobs.recording import Arrival, Change, Route, record
+from pipeline import inbox
+from pipeline.kinds import KINDS
+from pipeline.models import Entry, Lane
+from pipeline.plan import followers
+
+MAX_WEIGHT = 1500
+
+
+@dataclass
+class Batch:
+    """What a batch brought and changed, for the steps that follow in its transaction."""
+
+    payloads: list[tuple[Entry, Integration, Payload]]
+    changes: list[Change]
+    failures: list[Failure]  # the new ones, with their verdicts
+
+
+def drain_once() -> int:
+    """Works one batch, and returns the number of its entries."""
+    if not Entry.objects.filter(lane=Lane.FAST).exists():
+        return 0
+    with one_at_a_time("drain"):
+        entries = inbox.take(Lane.FAST, MAX_WEIGHT)
+        payloads, arrivals = [], []
+        integrations = _integrations()
+        for entry in entries:
+            with inbox.attempt([entry]):
+                if entry.source_id not in integrations:
+                    raise LookupError("Its integration has been deleted.")
+                payload = cast(Payload, KINDS[entry.kind].payload.model_validate_json(bytes(entry.body)))
+                integration, route = integrations[entry.source_id], cast(Route, entry.route)
+                arrivals += [
+                    Arrival(integration, report, route, entry.received_at) for report in payload.reports()
+                ]
+                payloads.append((entry, integration, payload))
+        if payloads:
+            with inbox.attempt([entry for entry, _, _ in payloads]):
+                _commit(payloads, arrivals)
+    return len(entries)
+
+
+def _commit(payloads: list[tuple[Entry, Integration, Payload]], arrivals: list[Arrival]) -> None:
+    with exclusively(LOCK):
+        changes = record(arrivals)
+        batch = Batch(payloads, changes, judge(changes))
+        for follow in followers():
+            follow(batch)
+        _note_pushes([entry for entry, _, _ in payloads])
+        Entry.objects.filter(pk__in=[entry.pk for entry, _, _ in payloads]).delete()
+
+
+def _note_pushes(entries: list[Entry]) -> None:
+    if pushed := [entry for entry in entries if entry.route == "push"]:
+        at = pushed[-1].received_at
+        stale = Q(last_push_at=None) | Q(last_push_at__lt=at - timedelta(seconds=10))
+        Integration.objects.filter(stale, pk__in={entry.source_id for entry in pushed}).update(
+            last_push_at=at
+        )
+
+
+@until_edited
+def _integrations() -> dict[UUID | None, Integration]:
+    return {integration.pk: integration for integration in Integration.objects.defer("settings")}

@@ -1,0 +1,115 @@
+"""Puts entries in the inbox, hands them out in order, and sets aside those that cannot be worked."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+from uuid import UUID
+
+from django.db import InterfaceError, OperationalError, connection
+from django.db.models import F, QuerySet
+from django.utils import timezone
+
+from access.text import clean_error
+from access.wake import wake
+from pipeline.kinds import KINDS, Kind
+from pipeline.models import Entry, Lane
+
+logger = logging.getLogger(__name__)
+
+BYTES_A_WEIGHT = 400
+# Only a crash leaves a try counted. Restarts for other reasons should not add up to this.
+MAX_TRIES = 5
+OUTAGE = (OperationalError, InterfaceError)
+
+
+def accept(kind: Kind, source_id: UUID | None, body: bytes, route: str = "push") -> None:
+    """Stores a body that `kind.payload` can parse: at once, or with the caller's transaction."""
+    accept_all([(kind, source_id, body, route)])
+
+
+def accept_all(entries: list[tuple[Kind, UUID | None, bytes, str]]) -> None:
+    if not entries:
+        return
+    now = connection.ops.adapt_datetimefield_value(timezone.now())
+    values: list[Any] = []
+    for kind, source_id, body, route in entries:
+        weight = 1 + len(body) // BYTES_A_WEIGHT
+        values += [kind.name, source_id and source_id.hex, route, lane_of(kind).value, body, weight, now]
+    # Plain SQL, since the ORM's insert would be a third of what an event costs intake.
+    with connection.cursor() as cursor:
+        cursor.execute(
+            "INSERT INTO pipeline_entry (kind, source_id, route, lane, body, weight, received_at, tries, error) VALUES "
+            + ", ".join(["(%s, %s, %s, %s, %s, %s, %s, 0, '')"] * len(entries)),
+            values,
+        )
+    for worker in {"slow_lane" if kind.work else "drain" for kind, *_ in entries}:
+        wake(worker)
+
+
+def lane_of(kind: Kind) -> Lane:
+    return Lane.SLOW if kind.work else Lane.FAST
+
+
+def take(lane: Lane, max_weight: int) -> list[Entry]:
+    """The oldest entries, each with a try counted. One that has been tried before comes alone."""
+    waiting = Entry.objects.filter(lane=lane).order_by("pk")
+    ids, total = [], 0
+    for pk, weight, tries in waiting.values_list("pk", "weight", "tries")[:max_weight]:
+        if tries >= MAX_TRIES:
+            set_aside(pk, f"The worker died {tries} times while it held this entry.")
+            continue
+        if ids and (tries or total + weight > max_weight):
+            break
+        ids.append(pk)
+        total += weight
+        if tries:
+            break
+    taken = waiting.filter(pk__in=ids)
+    taken.update(tries=F("tries") + 1)
+    return list(taken)
+
+
+@contextmanager
+def attempt(entries: list[Entry]) -> Iterator[None]:
+    """On an error, a lone entry is set aside and several are left to be tried singly. An outage blames none."""
+    try:
+        yield
+    except OUTAGE as error:
+        if not _is_about_the_data(error):
+            with suppress(*OUTAGE):
+                Entry.objects.filter(pk__in=[entry.pk for entry in entries]).update(tries=F("tries") - 1)
+            raise
+        _blame(entries, error)
+    except Exception as error:
+        _blame(entries, error)
+
+
+def set_aside(entry_id: int, cause: str) -> None:
+    logger.error("Inbox entry %s was set aside: %s", entry_id, cause)
+    Entry.objects.filter(pk=entry_id).update(lane=Lane.SET_ASIDE, error=clean_error(cause))
+
+
+def replay(entries: QuerySet[Entry]) -> int:
+    """Puts entries that were set aside back in their lanes."""
+    count = 0
+    for kind in KINDS.values():
+        count += entries.filter(lane=Lane.SET_ASIDE, kind=kind.name).update(
+            lane=lane_of(kind), tries=0, error=""
+        )
+    wake("drain")
+    return count
+
+
+def _blame(entries: list[Entry], error: Exception) -> None:
+    logger.error("Working on %s inbox entries raised", len(entries), exc_info=error)
+    if len(entries) == 1:
+        set_aside(entries[0].pk, f"{type(error).__name__}: {error}")
+
+
+def _is_about_the_data(error: Exception) -> bool:
+    """Both databases report an exceeded limit as they do an outage."""
+    cause = error.__cause__
+    return (getattr(cause, "sqlstate", None) or "").startswith("54") or getattr(
+        cause, "sqlite_errorname", ""
+    ) in ("SQLITE_ERROR", "SQLITE_TOOBIG")

@@ -1,0 +1,4 @@
+# Each registers its kinds of inbox entry, and lists its routes as `urlpatterns`.
+MODULES = [
+    "pipeline.intake.jobs",
+]

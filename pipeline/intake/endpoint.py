@@ -1,0 +1,144 @@
+"""What every intake route shares: the key, the size limits, validation, and the answer."""
+
+import gzip
+import io
+import zlib
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import wraps
+from typing import IO, Any, TypeVar
+from uuid import UUID
+
+import pydantic
+from django.contrib.auth.decorators import login_not_required
+from django.core.handlers.wsgi import WSGIRequest
+from django.db import connection
+from django.http import HttpRequest, HttpResponse, JsonResponse
+from django.views.decorators.csrf import csrf_exempt
+
+from access.gate import permitted
+from access.ids import new_id
+from access.keys import find_key, presented_credential
+from access.revision import until_edited
+from access.validation import problems, sentences
+from jobs.models import Integration
+from lineage.models import Warehouse
+from pipeline.inbox import OUTAGE
+
+P = TypeVar("P", bound=pydantic.BaseModel)
+MAX_BODY_BYTES = 10 * 2**20
+
+
+class Rejected(Exception):
+    def __init__(self, status: int, detail: str, headers: dict[str, str] | None = None, **extra: Any) -> None:
+        self.response = JsonResponse({"detail": detail, **extra}, status=status, headers=headers)
+
+
+@dataclass(frozen=True)
+class Pusher:
+    """Where a key may push: each id with its type."""
+
+    integrations: dict[UUID, str]
+    warehouses: dict[UUID, str]
+
+    def integration(self, named: UUID | None, family: str = "") -> UUID:
+        """The named integration or, with none named, the key's only one whose type starts with `family`."""
+        return _choose(self.integrations, named, family, "integration")
+
+    def warehouse(self, named: UUID | None) -> UUID:
+        return _choose(self.warehouses, named, "", "warehouse")
+
+
+def intake(view: Callable[..., HttpResponse]) -> Callable[..., HttpResponse]:
+    """Marks a POST route that does its own authentication, and so skips the middleware."""
+
+    @wraps(view)
+    def answer(request: HttpRequest, **arguments: Any) -> HttpResponse:
+        try:
+            if request.method != "POST":
+                raise Rejected(405, "Use POST.", {"Allow": "POST"})
+            return view(request, **arguments)
+        except Rejected as rejection:
+            return rejection.response
+        except OUTAGE:
+            if not connection.in_atomic_block:
+                connection.close()
+            return Rejected(
+                503, "The database is unavailable. Send this again.", {"Retry-After": "5"}
+            ).response
+
+    return login_not_required(csrf_exempt(answer))
+
+
+def pusher_of(request: HttpRequest) -> Pusher:
+    pusher = _pusher(presented_credential(request.META)[:200])
+    if pusher is None:
+        raise Rejected(401, "The key is missing, wrong or revoked.", {"WWW-Authenticate": "Bearer"})
+    return pusher
+
+
+def read_body(request: HttpRequest, limit: int = MAX_BODY_BYTES) -> bytes:
+    body = _read(_stream(request), limit)
+    encoding = request.META.get("HTTP_CONTENT_ENCODING", "identity").lower()
+    if encoding == "gzip":
+        try:
+            body = _read(gzip.GzipFile(fileobj=io.BytesIO(body)), limit)
+        except (OSError, EOFError, zlib.error):
+            raise Rejected(400, "The body is marked as gzip, and is not.") from None
+    elif encoding != "identity":
+        raise Rejected(415, "Send the body plain or as gzip.")
+    return body.removeprefix(b"\xef\xbb\xbf")
+
+
+def parse(shape: type[P], body: bytes) -> P:
+    try:
+        return shape.model_validate_json(body)
+    except pydantic.ValidationError as error:
+        found = [{"field": field, "message": message} for field, message in problems(error)]
+        raise Rejected(400, sentences(error)[0], errors=found) from None
+
+
+def accepted(status: int = 202) -> HttpResponse:
+    return HttpResponse(f'{{"invocation_id": "{new_id()}"}}', status=status, content_type="application/json")
+
+
+@until_edited
+def _pusher(credential: str) -> Pusher | None:
+    key = find_key(credential)
+    if key is None:
+        return None
+    integrations, warehouses = (
+        dict(
+            (permitted(key.user, "change", rows) if key.user else rows.filter(key=key)).values_list(
+                "pk", "type"
+            )
+        )
+        for rows in (Integration.objects.all(), Warehouse.objects.all())
+    )
+    return Pusher(integrations, warehouses)
+
+
+def _choose(allowed: dict[UUID, str], named: UUID | None, family: str, noun: str) -> UUID:
+    if not allowed or (named and named not in allowed):
+        raise Rejected(403, f"This key may not push to that {noun}.")
+    fitting = [pk for pk in ([named] if named else allowed) if allowed[pk].startswith(family)]
+    if not fitting:
+        raise Rejected(403, f"This needs the key of a {family} {noun}.")
+    if len(fitting) > 1:
+        raise Rejected(400, f"resource.uuid: This key reaches several {noun}s. Name one, or use its own key.")
+    return fitting[0]
+
+
+def _stream(request: HttpRequest) -> Any:
+    # Django reads a chunked body as empty. The server has undone the chunks, and ends the stream itself.
+    chunked = isinstance(request, WSGIRequest) and not request.META.get("CONTENT_LENGTH")
+    return request.META["wsgi.input"] if chunked else request
+
+
+def _read(stream: IO[bytes] | gzip.GzipFile, limit: int) -> bytes:
+    body = bytearray()
+    while chunk := stream.read(2**18):
+        body += chunk
+        if len(body) > limit:
+            raise Rejected(413, f"The body is larger than {limit // 2**20} MB.")
+    return bytes(body)

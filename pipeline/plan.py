@@ -1,0 +1,21 @@
+"""What runs beside the drain. Named by path, since these modules import the drain in turn."""
+
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+from django.utils.module_loading import import_string
+
+# Called with each batch, in order, inside its transaction.
+FOLLOWERS: list[str] = []
+
+# Called every so many seconds, on one machine, each on a thread of its own. They should take moments;
+# longer work goes to django-q2's queue.
+DUTIES: dict[str, float] = {
+    "alerts.ledger.announce_due": 1,
+}
+
+
+@cache
+def followers() -> list[Callable[[Any], None]]:
+    return [import_string(path) for path in FOLLOWERS]

@@ -1,0 +1,77 @@
+import random
+
+import pytest
+
+from tests.support.samples import SAMPLES, read_json, read_lines
+
+EVENTS = read_lines(SAMPLES / "airflow" / "openlineage.jsonl")
+EXPECTED = read_json(SAMPLES / "airflow" / "expected.json")
+
+
+def expected_failures():
+    for run in EXPECTED:
+        for attempt in (run, *run.get("before_clear", [])):
+            yield from (
+                (run["dag_id"], run["run_id"], task, "etl_task_failure")
+                for task in attempt["failed_task_ids"]
+            )
+            if attempt["final_state"] == "failed":
+                yield run["dag_id"], run["run_id"], "", "etl_job_failure"
+
+
+def of_dag(dag):
+    return [event for event in EVENTS if event["job"]["name"].partition(".")[0] == dag]
+
+
+@pytest.fixture
+def airflow(api, hook):
+    integration = api.integration("airflow")
+    api.monitor(integration, hook)
+    return integration
+
+
+@pytest.mark.parametrize("seed", [None, *range(12)])
+def test_recorded_runs_give_airflows_own_failures_in_any_order(api, airflow, seed):
+    events = EVENTS * 2
+    if seed is not None:
+        random.Random(seed).shuffle(events)
+    api.push(airflow, "lineage", *events)
+
+    failures = api.list("failures/")
+    assert sorted((f["job_name"], f["run"], f["subject"], f["condition"]) for f in failures) == sorted(
+        expected_failures()
+    )
+    assert all(failure["error"] and not failure["error"].endswith(": failed") for failure in failures)
+    still_open = [alert["job_names"] for alert in api.list("alerts/") if alert["status"] == "open"]
+    assert sorted(still_open) == [
+        ["billing_export"],
+        ["marketing_report"],
+        ["payments_reconcile"],
+        ["regional_load"],
+    ]
+    assert {job["name"]: job["tags"] for job in api.list("jobs/")} == {
+        run["dag_id"]: run["tags"] for run in EXPECTED
+    }
+
+
+def test_a_task_without_retries_pages_at_once_and_its_dag_does_not_page_again(api, airflow, receiver):
+    *tasks, closing = of_dag("billing_export")
+    api.push(airflow, "lineage", *tasks)
+    assert 'column "amount_cents" does not exist' in receiver.bodies()[0]["data"]["failures"][0]["error"]
+
+    api.push(airflow, "lineage", closing)
+    assert receiver.types() == ["alert.opened"]
+    assert api.list("alerts/")[0]["failure_count"] == 2
+
+
+def test_a_retried_try_pages_nobody(api, airflow, receiver):
+    for event in of_dag("crm_sync"):
+        api.push(airflow, "lineage", event)
+    assert api.list("failures/") == receiver.requests == []
+
+
+def test_a_cleared_run_that_succeeds_recovers_its_alert(api, airflow, receiver):
+    for event in of_dag("inventory_snapshot"):
+        api.push(airflow, "lineage", event)
+    assert receiver.types() == ["alert.opened", "alert.closed"]
+    assert receiver.bodies()[1]["data"]["alert"]["status"] == "recovered"

@@ -1,0 +1,17 @@
+import atexit
+import os
+import shutil
+import tempfile
+
+os.environ["TOCSIN_HOME"] = tempfile.mkdtemp(prefix="tocsin-tests-")
+atexit.register(shutil.rmtree, os.environ["TOCSIN_HOME"], ignore_errors=True)
+os.environ["TOCSIN_URL"] = "http://testserver"
+os.environ["TOCSIN_ALLOWED_NETWORKS"] = "127.0.0.0/8"
+os.environ["EMAIL_URL"] = "memorymail://"
+# Never the DATABASE_URL of a real install that happens to be in the environment.
+os.environ["DATABASE_URL"] = os.environ.get("TEST_DATABASE_URL", "")
+
+from config.settings import *  # noqa: E402, F403
+
+PASSWORD_HASHERS = ["django.contrib.auth.hashers.MD5PasswordHasher"]
+WHITENOISE_AUTOREFRESH = True

@@ -1,0 +1,77 @@
+"""How client commands reach the server. On the standard library, which loads in a fraction of httpx's time."""
+
+import gzip
+import json
+import os
+import time
+import urllib.error
+import urllib.request
+from http.client import HTTPException
+from typing import Any
+
+import click
+
+RETRY_WAITS = (1, 2, 4)
+
+
+class ServerError(click.ClickException):
+    """`status` is None when no answer came."""
+
+    def __init__(self, message: str, status: int | None = None, reply: Any = None) -> None:
+        super().__init__(message)
+        self.status, self.reply = status, reply
+
+    @property
+    def is_temporary(self) -> bool:
+        return self.status is None or self.status in (408, 429) or self.status >= 500
+
+
+class _NoRedirects(urllib.request.HTTPRedirectHandler):
+    """Following one would turn a POST into a GET, and hand the key to another host."""
+
+    def redirect_request(self, *_: Any) -> None:
+        return None
+
+
+def setting(name: str) -> str:
+    value = os.environ.get(name, "").strip()
+    if not value:
+        raise click.ClickException(f"Set {name}.")
+    return value
+
+
+def call(method: str, path: str, body: Any = None, *, timeout: float = 120, retry: bool = True) -> Any:
+    """Returns the reply's JSON. Temporary errors are tried again, so the call must be safe to repeat."""
+    for wait in RETRY_WAITS if retry else ():
+        try:
+            return _call_once(method, path, body, timeout)
+        except ServerError as error:
+            if not error.is_temporary:
+                raise
+            time.sleep(wait)
+    return _call_once(method, path, body, timeout)
+
+
+def _call_once(method: str, path: str, body: Any, timeout: float) -> Any:
+    url = setting("TOCSIN_URL").rstrip("/")
+    if not url.startswith(("http://", "https://")):
+        raise click.ClickException("TOCSIN_URL must start with https:// or http://.")
+    headers = {"Authorization": f"Bearer {setting('TOCSIN_KEY')}", "Content-Type": "application/json"}
+    data = None if body is None else json.dumps(body).encode()
+    if data and path.startswith("/ingest/") and len(data) > 2**16:
+        data, headers["Content-Encoding"] = gzip.compress(data, 1), "gzip"
+    request = urllib.request.Request(url + path, data, headers, method=method)
+    try:
+        with urllib.request.build_opener(_NoRedirects).open(request, timeout=timeout) as reply:
+            return json.loads(reply.read() or b"null")
+    except urllib.error.HTTPError as error:
+        raise _explained(error) from None
+    except (OSError, HTTPException, ValueError) as error:
+        raise ServerError(f"No usable answer from {url}: {getattr(error, 'reason', error)}") from None
+
+
+def _explained(error: urllib.error.HTTPError) -> ServerError:
+    is_json = error.headers.get_content_type() == "application/json"
+    reply = json.load(error) if is_json else None
+    detail = reply.get("detail", reply) if isinstance(reply, dict) else reply or error.reason
+    return ServerError(f"Tocsin answered {error.code}: {detail}", error.code, reply)

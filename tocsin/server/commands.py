@@ -1,0 +1,93 @@
+"""The commands that run on the server's own data. Each loads Django when it runs."""
+
+import os
+from collections.abc import Callable
+from typing import Any
+
+import click
+
+
+def load_django() -> None:
+    import django
+
+    os.environ["DJANGO_SETTINGS_MODULE"] = "config.settings"
+    django.setup()
+
+
+def address_options(command: Callable[..., Any]) -> Callable[..., Any]:
+    host = click.option("--host", default="127.0.0.1", show_default=True)
+    port = click.option("--port", default=8000, type=click.IntRange(1, 65535), show_default=True)
+    return host(port(command))
+
+
+def load_django_at(host: str, port: int) -> None:
+    """Links in messages point at this address, unless TOCSIN_URL names a public one."""
+    name = "127.0.0.1" if host in ("0.0.0.0", "::") else f"[{host}]" if ":" in host else host
+    os.environ["TOCSIN_URL"] = os.environ.get("TOCSIN_URL") or f"http://{name}:{port}"
+    load_django()
+
+
+@click.command()
+@address_options
+def serve(host: str, port: int) -> None:
+    """Migrate, then run the web server and the workers."""
+    load_django_at(host, port)
+    from tocsin.server.preparing import prepare
+    from tocsin.server.supervisor import supervise
+
+    prepare()
+    supervise((host, port), workers=True)
+
+
+@click.command()
+@address_options
+def web(host: str, port: int) -> None:
+    """Run the web server alone."""
+    load_django_at(host, port)
+    from tocsin.server.supervisor import supervise
+
+    supervise((host, port), workers=False)
+
+
+@click.command()
+def worker() -> None:
+    """Run the workers alone."""
+    load_django()
+    from tocsin.server.supervisor import supervise
+
+    supervise(None, workers=True)
+
+
+@click.command()
+def migrate() -> None:
+    """Bring the database up to date, and create the first admin."""
+    load_django()
+    from tocsin.server.preparing import prepare
+
+    prepare()
+
+
+@click.command(context_settings={"ignore_unknown_options": True}, add_help_option=False)
+@click.argument("arguments", nargs=-1, type=click.UNPROCESSED)
+def manage(arguments: tuple[str, ...]) -> None:
+    """Run one of Django's commands."""
+    load_django()
+    from django.core.management import execute_from_command_line
+
+    execute_from_command_line(["tocsin manage", *arguments])
+
+
+@click.command()
+@click.argument("username", metavar="USER")
+def key(username: str) -> None:
+    """Print a new key for USER, as id:secret."""
+    load_django()
+    from access.keys import issue_key
+    from access.models import User
+    from tocsin.server.preparing import prepare
+
+    prepare()
+    user = User.objects.filter(username=username, is_active=True).first()
+    if user is None:
+        raise click.ClickException(f"There is no active user named {username}.")
+    click.echo(issue_key(user, "Made on the command line")[1])
