@@ -6,6 +6,8 @@ from itertools import count
 
 from django.test import Client
 
+from access.keys import issue_key
+from access.models import User
 from audiences.sender import send_due
 from pipeline.drain import drain_once
 from pipeline.slow_lane import work_once
@@ -95,9 +97,6 @@ class Driver:
 
     def user(self, role, **fields):
         """A driver for a new user, whose API object is its `account`."""
-        from access.keys import issue_key
-        from access.models import User
-
         name = f"{role}-{next(_numbers)}"
         account = self.create(
             "users/", **{"username": name, "email": f"{name}@example.com", "role": role, **fields}

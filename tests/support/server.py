@@ -6,12 +6,10 @@ import subprocess
 import sys
 import time
 from contextlib import suppress
-from urllib.parse import urlsplit
-from uuid import uuid4
 
 import httpx
-import psycopg
 
+from tests.support.databases import create_database, drop_database
 from tests.support.driver import Driver
 from tests.support.receiver import free_port
 from tests.support.samples import ROOT
@@ -47,7 +45,7 @@ class Server:
     def __init__(self, home, database_url=None, **settings):
         self.home, self.port, self.process = home, free_port(), None
         self.url = f"http://127.0.0.1:{self.port}"
-        self.own_database = database_url is None and _create_database()
+        self.own_database = database_url is None and create_database()
         self.env = {
             **os.environ,
             "PYTHONPATH": str(ROOT),
@@ -99,18 +97,4 @@ class Server:
     def discard(self):
         self.stop()
         if self.own_database:
-            _administer(f"DROP DATABASE {urlsplit(self.own_database).path[1:]} WITH (FORCE)")
-
-
-def _create_database():
-    if url := os.environ.get("TEST_DATABASE_URL"):
-        name = f"tocsin_{uuid4().hex}"
-        _administer(f"CREATE DATABASE {name}")
-        return urlsplit(url)._replace(path=f"/{name}").geturl()
-    return None
-
-
-def _administer(statement):
-    url = urlsplit(os.environ["TEST_DATABASE_URL"])._replace(path="/postgres").geturl()
-    with psycopg.connect(url, autocommit=True) as connection:
-        connection.execute(statement)
+            drop_database(self.own_database)
