@@ -11,14 +11,14 @@ def cipher() -> MultiFernet:
     return MultiFernet([Fernet(key) for key in settings.TOCSIN_ENCRYPTION_KEYS])
 
 
-class EncryptedJSONField(models.TextField):
+class EncryptedJSONField(models.Field[Any, Any]):
     """Any JSON value, encrypted at rest. It cannot be filtered on, and forms leave it out."""
-
-    _pyi_private_set_type: Any
-    _pyi_private_get_type: Any
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **{**kwargs, "editable": False, "blank": True})
+
+    def get_internal_type(self) -> str:
+        return "TextField"
 
     def get_prep_value(self, value: Any) -> str:
         return cipher().encrypt(json.dumps(value).encode()).decode()
@@ -31,6 +31,3 @@ class EncryptedJSONField(models.TextField):
                 "A stored secret does not open with this encryption key. "
                 "Restore encryption.keys in TOCSIN_HOME, or set TOCSIN_ENCRYPTION_KEYS."
             ) from None
-
-    def to_python(self, value: Any) -> Any:
-        return value

@@ -46,7 +46,7 @@ class Bell:
 
     def wait(self, seconds: float) -> None:
         try:
-            listeners = [self._listen()] if connection.vendor == "postgresql" else []
+            listeners: list[Any] = [self._listen()] if connection.vendor == "postgresql" else []
             ready, _, _ = select.select([self.pipe, *listeners], [], [], seconds)
             if self.listener in ready and self.listener:
                 list(self.listener.notifies(timeout=0))

@@ -1,6 +1,7 @@
 import ipaddress
 import secrets
 from pathlib import Path
+from typing import Any
 from urllib.parse import urlsplit
 
 import django_stubs_ext
@@ -117,7 +118,7 @@ WHITENOISE_USE_FINDERS = True
 DATA_UPLOAD_MAX_MEMORY_SIZE = 10 * 2**20
 DATA_UPLOAD_MAX_NUMBER_FIELDS = 10_000
 
-DATABASES = {
+DATABASES: dict[str, Any] = {
     "default": env.db("DATABASE_URL")
     if env.str("DATABASE_URL", "")
     else {"ENGINE": "django.db.backends.sqlite3", "NAME": TOCSIN_HOME / "tocsin.sqlite3"}

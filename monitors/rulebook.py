@@ -115,7 +115,7 @@ def _routes(links: list[MonitorAudience]) -> dict[UUID, list[Route]]:
         "audience", "pk", "channel", "fingerprint"
     ):
         addresses[audience_id].append((str(pk), channel, fingerprint))
-    routes = defaultdict(list)
+    routes: dict[UUID, list[Route]] = defaultdict(list)
     for link in links:
         limits, delay = frozenset(link.triage_priorities), 60 * (link.escalate_after_minutes or 0)
         routes[link.monitor_id] += [

@@ -70,9 +70,9 @@ def _note_pushes(entries: list[Entry]) -> None:
     if pushed := [entry for entry in entries if entry.route == "push"]:
         at = pushed[-1].received_at
         stale = Q(last_push_at=None) | Q(last_push_at__lt=at - timedelta(seconds=10))
-        Integration.objects.filter(stale, pk__in={entry.source_id for entry in pushed}).update(
-            last_push_at=at
-        )
+        Integration.objects.filter(
+            stale, pk__in={entry.source_id for entry in pushed if entry.source_id}
+        ).update(last_push_at=at)
 
 
 @until_edited

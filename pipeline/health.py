@@ -22,7 +22,7 @@ def healthz(request: HttpRequest) -> HttpResponse:
     return JsonResponse({"status": "ok"})
 
 
-@extend_schema(responses=dict[str, int])  # type: ignore[arg-type]
+@extend_schema(responses=dict[str, int])
 @api_view()
 def status(request: Request) -> Response:
     if not may(request.user, "view", Entry):

@@ -54,7 +54,8 @@ def lane_of(kind: Kind) -> Lane:
 def take(lane: Lane, max_weight: int) -> list[Entry]:
     """The oldest entries, each with a try counted. One that has been tried before comes alone."""
     waiting = Entry.objects.filter(lane=lane).order_by("pk")
-    ids, total = [], 0
+    ids: list[int] = []
+    total = 0
     for pk, weight, tries in waiting.values_list("pk", "weight", "tries")[:max_weight]:
         if tries >= MAX_TRIES:
             set_aside(pk, f"The worker died {tries} times while it held this entry.")

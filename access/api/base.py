@@ -1,6 +1,6 @@
 """Base classes that put every API read and write through the gate."""
 
-from typing import Any
+from typing import Any, cast
 
 from django.db.models import Model, QuerySet
 from rest_framework import mixins, serializers, viewsets
@@ -16,7 +16,7 @@ class VisibleRelation(serializers.PrimaryKeyRelatedField):
         super().__init__(pk_field=serializers.UUIDField(), **kwargs)
 
     def get_queryset(self) -> QuerySet:
-        return permitted(self.context["request"].user, "view", super().get_queryset())
+        return permitted(self.context["request"].user, "view", cast(QuerySet, super().get_queryset()))
 
     def to_representation(self, value: Any) -> Any:
         return self.pk_field.to_representation(value.pk)  # type: ignore[union-attr]
@@ -26,6 +26,7 @@ class GatedSerializer(serializers.ModelSerializer):
     """Saves through the gate, and neither shows nor drops related rows that the caller cannot see."""
 
     serializer_related_field = VisibleRelation
+    context: dict[str, Any]
 
     @property
     def user(self) -> Any:
@@ -47,7 +48,7 @@ class GatedSerializer(serializers.ModelSerializer):
         return shown
 
     def create(self, validated_data: dict[str, Any]) -> Model:
-        return self.update(self.Meta.model(), validated_data)
+        return self.update(cast(Any, self.Meta).model(), validated_data)
 
     def update(self, instance: Model, validated_data: dict[str, Any]) -> Model:
         with guarded_write(self.user, instance):

@@ -122,9 +122,11 @@ class AlertMonitor(Guarded):
 class AlertEvent(Guarded):
     """A line of the timeline."""
 
-    Kind = models.TextChoices(
-        "Kind", [(kind.upper(), kind) for kind in ("status", "assignee", "triage", "comment")]
-    )
+    class Kind(models.TextChoices):
+        STATUS = "status"
+        ASSIGNEE = "assignee"
+        TRIAGE = "triage"
+        COMMENT = "comment"
 
     alert = models.ForeignKey(Alert, on_delete=models.CASCADE, related_name="events")
     at = models.DateTimeField(default=timezone.now)

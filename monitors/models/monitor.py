@@ -47,9 +47,13 @@ class Monitor(DomainOwned):
         DRAFT = "draft"
         DELETED = "deleted"
 
-    Dimension = models.TextChoices(
-        "Dimension", "ACCURACY COMPLETENESS CONSISTENCY TIMELINESS UNIQUENESS VALIDITY"
-    )
+    class Dimension(models.TextChoices):
+        ACCURACY = "ACCURACY"
+        COMPLETENESS = "COMPLETENESS"
+        CONSISTENCY = "CONSISTENCY"
+        TIMELINESS = "TIMELINESS"
+        UNIQUENESS = "UNIQUENESS"
+        VALIDITY = "VALIDITY"
 
     type = models.CharField(max_length=10, choices=Type.choices, default=Type.JOB.value)
     name = models.CharField(max_length=512)

@@ -13,12 +13,14 @@ import pydantic
 from django.contrib.auth.decorators import login_not_required
 from django.core.handlers.wsgi import WSGIRequest
 from django.db import connection
+from django.db.models import QuerySet
 from django.http import HttpRequest, HttpResponse, JsonResponse
 from django.views.decorators.csrf import csrf_exempt
 
 from access.gate import permitted
 from access.ids import new_id
 from access.keys import find_key, presented_credential
+from access.models import Key
 from access.revision import until_edited
 from access.validation import problems, sentences
 from jobs.models import Integration
@@ -107,15 +109,12 @@ def _pusher(credential: str) -> Pusher | None:
     key = find_key(credential)
     if key is None:
         return None
-    integrations, warehouses = (
-        dict(
-            (permitted(key.user, "change", rows) if key.user else rows.filter(key=key)).values_list(
-                "pk", "type"
-            )
-        )
-        for rows in (Integration.objects.all(), Warehouse.objects.all())
-    )
-    return Pusher(integrations, warehouses)
+    return Pusher(_reached(key, Integration.objects.all()), _reached(key, Warehouse.objects.all()))
+
+
+def _reached(key: Key, rows: QuerySet) -> dict[UUID, str]:
+    rows = permitted(key.user, "change", rows) if key.user else rows.filter(key=key)
+    return dict(rows.values_list("pk", "type"))
 
 
 def _choose(allowed: dict[UUID, str], named: UUID | None, family: str, noun: str) -> UUID:
