@@ -1,32 +1,54 @@
+from typing import Any
+
 from django.db import models
 from django.db.models import Exists, OuterRef, Q
 
 from access.models import Domain, Guarded
 from access.scope import Scope
+from jobs.models import Job
 from lineage.models.warehouse import Warehouse
+from lineage.names import MAX_PART_LENGTH, TableName
 
 
 class Table(Guarded):
+    """Made by `lineage.identity`. One with no warehouse was named by a job, and waits to be reported."""
+
     warehouse = models.ForeignKey(
         Warehouse, null=True, blank=True, on_delete=models.CASCADE, related_name="tables"
     )
-    database = models.CharField(max_length=500, blank=True)
-    schema = models.CharField(max_length=500, blank=True)
-    name = models.CharField(max_length=500)
+    database = models.CharField(max_length=MAX_PART_LENGTH, blank=True)
+    schema = models.CharField(max_length=MAX_PART_LENGTH, blank=True)
+    name = models.CharField(max_length=MAX_PART_LENGTH)
+    key = models.UUIDField(db_index=True, editable=False)
+    is_reported = models.BooleanField(default=False, help_text="Its warehouse has listed it.")
+    is_ambiguous = models.BooleanField(default=False, help_text="Several warehouses hold this name.")
     domains = models.ManyToManyField(Domain, blank=True, related_name="picked_tables")
+
+    class Meta:
+        indexes = [models.Index(fields=["name", "id"])]
 
     def __str__(self) -> str:
         return self.full_name
+
+    def save(self, *args: Any, **kwargs: Any) -> None:
+        self.key = self.spelling.key
+        super().save(*args, **kwargs)
 
     def get_absolute_url(self) -> str:
         return f"/tables/{self.pk}/"
 
     @property
+    def spelling(self) -> TableName:
+        return TableName(self.database, self.schema, self.name, self.warehouse_id)
+
+    @property
     def full_name(self) -> str:
-        return f"{self.database}:{self.schema}.{self.name}"
+        return str(self.spelling)
 
     @classmethod
     def reach(cls, scope: Scope, action: str) -> Q:
+        from lineage.models.graph import Edge
+
         whole = Warehouse.domains.through.objects.filter(domain__in=scope.domain_ids).values("warehouse")
         picked = cls.domains.through.objects.filter(domain__in=scope.domain_ids).values("table")
         reached = Q(warehouse__in=whole) | Q(pk__in=picked) | Q(pk__in=scope.granted("lineage.view_table"))
@@ -34,7 +56,12 @@ class Table(Guarded):
             reached |= Q(database__iexact=database)
         for database, _, schema in (name.partition(":") for name in scope.schemas):
             reached |= Q(database__iexact=database, schema__iexact=schema)
-        return reached
+        # Until a warehouse claims it, a table is no more than what its jobs said of it.
+        told = Edge.objects.filter(Job.reached_by(scope))
+        named = Exists(told.filter(source__table=OuterRef("pk"))) | Exists(
+            told.filter(target__table=OuterRef("pk"))
+        )
+        return reached | Q(named, warehouse=None)
 
     @classmethod
     def reached_by(cls, scope: Scope, path: str = "table") -> Q:

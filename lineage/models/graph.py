@@ -1,0 +1,85 @@
+from hashlib import blake2b
+
+from django.db import models
+from django.db.models import Exists, OuterRef, Q
+
+from access.models import Guarded
+from access.scope import Scope
+from jobs.models import Job
+from lineage.models.table import Table
+
+
+class NodeKind(models.TextChoices):
+    TABLE = "table"
+    JOB = "job"
+    EXPOSURE = "exposure"
+    DASHBOARD = "dashboard"
+    DATASET = "dataset"
+    FILE = "file"
+    TOPIC = "topic"
+
+
+class Origin(models.TextChoices):
+    DECLARED = "declared", "Declared on the job"
+    RUN = "run", "Reported by a run"
+    PUSHED = "pushed", "Pushed table lineage"
+    OPENLINEAGE = "openlineage", "OpenLineage"
+    DBT = "dbt", "dbt"
+    QUERY = "query", "Tagged query"
+
+
+class Node(Guarded):
+    """A table, a job or another asset. Its id is a number, since a walk over numbers is far quicker."""
+
+    id = models.BigIntegerField(primary_key=True)  # type: ignore[assignment]
+    kind = models.CharField(max_length=20, choices=NodeKind.choices)
+    table = models.OneToOneField(Table, null=True, blank=True, on_delete=models.CASCADE, related_name="node")
+    # A job can be named as triggered before it first reports.
+    job = models.ForeignKey(
+        Job, null=True, blank=True, on_delete=models.CASCADE, related_name="+", db_constraint=False
+    )
+    name = models.TextField(blank=True)  # empty for a job
+    url = models.TextField(blank=True)
+    owners = models.JSONField(default=list, blank=True)
+
+    def __str__(self) -> str:
+        return self.name or self.kind
+
+    @staticmethod
+    def id_for(*parts: object) -> int:
+        name = "\0".join(map(str, parts)).encode(errors="replace")
+        return int.from_bytes(blake2b(name, digest_size=8).digest()) >> 1
+
+    @classmethod
+    def reach(cls, scope: Scope, action: str) -> Q:
+        told = Edge.objects.filter(Job.reached_by(scope))
+        named = Exists(told.filter(source=OuterRef("pk"))) | Exists(told.filter(target=OuterRef("pk")))
+        return Table.reached_by(scope) | Job.reached_by(scope) | Q(named, table=None, job=None)
+
+
+class Edge(Guarded):
+    """Data flows from `source` to `target`, according to one statement."""
+
+    source = models.ForeignKey(Node, on_delete=models.CASCADE, related_name="+", db_index=False)
+    target = models.ForeignKey(Node, on_delete=models.CASCADE, related_name="+", db_index=False)
+    # Named without a warehouse, so it turns ambiguous if a second warehouse reports the name.
+    source_is_guessed = models.BooleanField(default=False)
+    target_is_guessed = models.BooleanField(default=False)
+    origin = models.CharField(max_length=20, choices=Origin.choices)
+    # The edges of one declaration are replaced together.
+    declaration = models.UUIDField(null=True, blank=True)
+    job = models.ForeignKey(Job, null=True, blank=True, on_delete=models.CASCADE, related_name="+")
+    task = models.TextField(blank=True)
+    seen_at = models.DateTimeField()
+
+    class Meta:
+        indexes = [
+            models.Index(fields=["source", "target"]),
+            models.Index(fields=["target", "source"]),
+            models.Index(fields=["declaration", "seen_at"]),
+        ]
+
+    @classmethod
+    def reach(cls, scope: Scope, action: str) -> Q:
+        seen = Node.objects.filter(Node.reach(scope, "view"))
+        return Q(Exists(seen.filter(pk=OuterRef("source"))), Exists(seen.filter(pk=OuterRef("target"))))

@@ -1,0 +1,86 @@
+"""How tables are named, and when two spellings mean one table."""
+
+import re
+from collections.abc import Callable
+from typing import NamedTuple
+from uuid import UUID
+
+from access.ids import derived_id
+from access.text import printable
+
+MAX_PART_LENGTH = 500
+# What each type of warehouse does to an unquoted name.
+FOLDS: dict[str, Callable[[str], str]] = {
+    "postgres": str.lower,
+    "redshift": str.lower,
+    "databricks": str.lower,
+    "snowflake": str.upper,
+}
+CASE_SENSITIVE = frozenset({"bigquery", "mysql"})
+# Here quoting keeps a name's case, so one schema can hold both `orders` and `"Orders"`.
+QUOTES_KEEP_CASE = frozenset({"postgres", "snowflake"})
+
+_PART = re.compile(r'(?:"((?:[^"]|"")*)"|`([^`]*)`|([^.:]*))([.:]|\Z)')
+_PLAIN = re.compile(r"[^\W\d][\w$]*")
+
+
+class TableName(NamedTuple):
+    database: str
+    schema: str
+    name: str
+    warehouse_id: UUID | None = None
+    exact: bool = False  # spelled as the warehouse stores it, so not to be folded
+    platform: str = ""  # the type of warehouse, where only that is known
+
+    @classmethod
+    def parse(cls, text: str, warehouse_id: UUID | None = None, platform: str = "") -> "TableName":
+        """Reads `database:schema.table` or `database.schema.table`. A part may be quoted, or missing."""
+        parts: list[str] = []
+        first_is_database = False
+        for found in _PART.finditer(text.strip()):
+            quoted, ticked, bare, separator = found.groups()
+            first_is_database |= not parts and separator == ":"
+            parts.append(quoted.replace('""', '"') if quoted is not None else ticked or bare or "")
+            if not separator:
+                break
+        if len(parts) == 1 and "." in parts[0] and text.lstrip().startswith("`"):
+            parts = parts[0].split(".")  # BigQuery quotes the whole path at once
+        if len(parts) == 2 and first_is_database:
+            parts.insert(1, "")
+        database, schema, *rest = [""] * (3 - len(parts)) + parts
+        return cls.of(database, schema, ".".join(rest), warehouse_id, platform=platform)
+
+    @classmethod
+    def of(
+        cls,
+        database: str,
+        schema: str,
+        name: str,
+        warehouse_id: UUID | None = None,
+        exact: bool = False,
+        platform: str = "",
+    ) -> "TableName":
+        """From parts that came from outside, which may be too long or hold control characters."""
+        database, schema, name = (printable(part)[:MAX_PART_LENGTH] for part in (database, schema, name))
+        return cls(database, schema, name, warehouse_id, exact, platform)
+
+    def __str__(self) -> str:
+        local = f"{self.schema}.{self.name}" if self.schema else self.name
+        return f"{self.database}:{local}" if self.database else local
+
+    @property
+    def parts(self) -> tuple[str, str, str]:
+        return self.database, self.schema, self.name
+
+    @property
+    def key(self) -> UUID:
+        """The same for every spelling of the name, in every warehouse."""
+        return derived_id(self.database.lower(), self.schema.lower(), self.name.lower())
+
+    def folded(self, platform: str) -> "TableName":
+        """As the warehouse would store it. A part that could not be written unquoted stays as it is."""
+        fold = FOLDS.get(platform)
+        if fold is None or self.exact:
+            return self
+        database, schema, name = (fold(part) if _PLAIN.fullmatch(part) else part for part in self.parts)
+        return self._replace(database=database, schema=schema, name=name)
