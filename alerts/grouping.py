@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import Literal
 
+from access.bulk import make
 from alerts.announcing import Cues, Notice, SilencedUntil, announce
 from alerts.models import Alert, Failure
 from alerts.models.alert import OPEN_STATUSES, most_open
@@ -162,8 +163,8 @@ class Board:
         if alert is None and grouping.mode == "root_cause":
             alert = self._alert_of_cause(origin, sighting.kin)
         if alert is None:
-            alert = self.by_key[key] = Alert(
-                mode=grouping.mode or "", joining_key=key, opened_at=now, last_failure_at=now
+            alert = self.by_key[key] = make(
+                Alert, mode=grouping.mode or "", joining_key=key, opened_at=now, last_failure_at=now
             )
             if grouping.mode == "group_into_open_alert":
                 alert.window_ends_at = now + timedelta(hours=grouping.max_hours)

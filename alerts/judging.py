@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping
 from datetime import datetime
 from uuid import UUID
 
+from access.bulk import fetch, fetch_by_id, make
 from access.ids import derived_id
 from alerts.causes import kin_of
 from alerts.grouping import NO_KIN, Board, Sighting, job_key, joining_key
@@ -84,8 +85,8 @@ def _sift(changes: list[Change]) -> tuple[list[list[Failure]], dict[UUID, Failur
     """For each change, the failures to judge; and every failure that is new or has gained detail."""
     found = [[_failure(change, finding) for finding in change.findings] for change in changes]
     ids = [failure.pk for failures in found for failure in failures]
-    known = Failure.objects.in_bulk(ids)
-    pruned = set(PrunedFailure.objects.filter(pk__in=ids).values_list("pk", flat=True))
+    known = fetch_by_id(Failure, ids)
+    pruned = {row.pk for row in fetch(PrunedFailure, ids)}
     fresh: list[list[Failure]] = [[] for _ in changes]
     to_store = {}
     for change, failures, to_judge in zip(changes, found, fresh, strict=True):
@@ -110,9 +111,10 @@ def _sift(changes: list[Change]) -> tuple[list[list[Failure]], dict[UUID, Failur
 
 def _failure(change: Change, finding: Finding) -> Failure:
     run_id = change.run.pk if change.run else None
-    return Failure(
+    failure = make(
+        Failure,
         id=derived_id(run_id or f"{change.job.pk}/{change.occurrence}", finding.subject, finding.condition),
-        job=change.job,
+        job_id=change.job.pk,
         run_id=run_id,
         run_source_id=change.occurrence,
         subject=finding.subject,
@@ -127,3 +129,5 @@ def _failure(change: Change, finding: Finding) -> Failure:
         arrived_at=change.arrival.at,
         source_moment=finding.moment,
     )
+    Failure.job.field.set_cached_value(failure, change.job)
+    return failure

@@ -8,7 +8,7 @@ from uuid import UUID
 from django.db.models import Q
 from django.utils import timezone
 
-from access.bulk import upsert
+from access.bulk import fetch, make, upsert
 from access.ids import derived_id
 from access.locks import exclusively
 from alerts.grouping import Board
@@ -61,13 +61,20 @@ class Ledger:
         # An alert gives up its key before the next one takes it.
         upsert(sorted(alerts, key=lambda alert: alert.joining_key is not None), _ALERT_FIELDS)
         upsert(
-            [AlertFailure(alert_id=alert.pk, failure_id=failure.pk) for alert, failure in board.placements]
+            [
+                make(AlertFailure, alert_id=alert.pk, failure_id=failure.pk)
+                for alert, failure in board.placements
+            ]
         )
         upsert(list(self._new_origins()))
         upsert(
             [
-                AlertMonitor(
-                    id=derived_id(alert.pk, pk), alert_id=alert.pk, monitor_id=UUID(pk), status=status
+                make(
+                    AlertMonitor,
+                    id=derived_id(alert.pk, pk),
+                    alert_id=alert.pk,
+                    monitor_id=UUID(pk),
+                    status=status,
                 )
                 for alert in alerts
                 for pk, status in _statuses(alert).items() - self._statuses.get(id(alert), {}).items()
@@ -81,8 +88,8 @@ class Ledger:
             stored, origin = self._origins.setdefault(id(alert), set()), failure.origin
             if origin not in stored:
                 stored.add(origin)
-                yield AlertOrigin(
-                    alert_id=alert.pk, job_id=failure.job_id, table_id=failure.measured_table_id
+                yield make(
+                    AlertOrigin, alert_id=alert.pk, job_id=failure.job_id, table_id=failure.measured_table_id
                 )
 
 
@@ -90,10 +97,11 @@ def open_alerts(
     keys: Collection[str] = (), job_ids: Collection[UUID] = (), table_ids: Collection[UUID] = ()
 ) -> list[Alert]:
     """Those that hold one of the joining keys, or a failure of one of the jobs or tables."""
-    origins = AlertOrigin.objects.filter(Q(job__in=job_ids) | Q(table__in=table_ids))
+    linked = "closed_at IS NULL AND id IN (SELECT alert_id FROM alerts_alertorigin WHERE %s {among})"
     return [
-        *Alert.objects.filter(joining_key__in=keys, joining_key__isnull=False),
-        *Alert.objects.filter(pk__in=origins.values("alert"), closed_at=None),
+        *fetch(Alert, keys, "joining_key IS NOT NULL AND joining_key {among}"),
+        *fetch(Alert, job_ids, linked % "job_id"),
+        *fetch(Alert, table_ids, linked % "table_id"),
     ]
 
 

@@ -8,6 +8,7 @@ from uuid import UUID
 
 from django.db.models import prefetch_related_objects
 
+from access.bulk import make
 from access.links import absolute
 from alerts.announcing import Notice
 from alerts.impact import add_impact
@@ -54,7 +55,8 @@ def deliveries_for(
     add_impact([entry for entry in worded if entry[0].action in ("page", "page_again", "update")])
     return [
         delivery_for(
-            Recipient(
+            make(
+                Recipient,
                 id=UUID(notice.listener.recipient_id),
                 channel=notice.listener.channel,
                 fingerprint=notice.fingerprint,

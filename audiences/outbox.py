@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable
 from typing import Any
 from uuid import UUID
 
-from access.bulk import upsert
+from access.bulk import make, upsert
 from access.ids import derived_id
 from access.wake import wake
 from audiences.channels import CHANNELS
@@ -16,7 +16,8 @@ def delivery_for(recipient: Recipient, message: Message, *, once: str = "", **fi
     """An unsaved delivery. Of those with the same `once` and address, only the first is ever queued."""
     if once:
         fields["id"] = derived_id("delivery", once, recipient.fingerprint)
-    return Delivery(
+    return make(
+        Delivery,
         recipient_id=recipient.pk,
         lane=CHANNELS[recipient.channel].lane(recipient.fingerprint),
         message=message.model_dump(mode="json", exclude_defaults=True),

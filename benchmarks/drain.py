@@ -1,6 +1,7 @@
 """The drain alone, in this process: what one failure costs it. `--profile` shows where the time goes."""
 
 import cProfile
+import gc
 import json
 import pstats
 import sys
@@ -19,10 +20,12 @@ def main() -> None:
     from pipeline.intake.jobs import RUNS
     from tests.support.driver import run_event
 
+    gc.freeze()
+    gc.set_threshold(100_000)
     api = admin_driver()
     etl = api.integration()
     api.monitor(etl, api.audience("http://127.0.0.1:9/unused"))
-    profile, rows = cProfile.Profile(time.process_time), []
+    profile, rows = cProfile.Profile(), []
     for name, count, size in (
         ("opens an alert", JOBS, 500),
         ("joins an alert", 3 * JOBS if SMALL else 20 * JOBS, 500),

@@ -6,7 +6,7 @@ from datetime import datetime
 from typing import Literal
 from uuid import UUID
 
-from access.bulk import upsert
+from access.bulk import fetch, fetch_by_id, make, upsert
 from access.ids import derived_id
 from jobs import merging, outcomes
 from jobs.models import Integration, Job, JobTag, Run, Step, Task
@@ -63,7 +63,7 @@ class _Batch:
             (arrival, job, _run_id(job, arrival.report))
             for arrival, job in zip(arrivals, self._find_jobs(arrivals), strict=True)
         ]
-        self.runs = Run.objects.in_bulk({run_id for _, _, run_id in self.placed if run_id})
+        self.runs = fetch_by_id(Run, {run_id for _, _, run_id in self.placed if run_id})
         self._load_steps()
 
     def _find_jobs(self, arrivals: list[Arrival]) -> list[Job]:
@@ -76,13 +76,13 @@ class _Batch:
             )
             for arrival, report in zip(arrivals, reports, strict=True)
         ]
-        known = Job.objects.in_bulk({pk for pair in ids for pk in pair if isinstance(pk, UUID)})
+        known = fetch_by_id(Job, {pk for pair in ids for pk in pair if isinstance(pk, UUID)})
         found = []
         for arrival, report, (plain, grouped) in zip(arrivals, reports, ids, strict=True):
             first = known.get(plain)
             pk = grouped if grouped and first and first.group not in ("", report.group) else plain
             if pk not in known:
-                known[pk] = Job(id=pk, source_id=report.source_id, name=report.source_id[:500])
+                known[pk] = make(Job, id=pk, source_id=report.source_id, name=report.source_id[:500])
             job = self.jobs[pk] = known[pk]
             job.integration_id, job.group = arrival.integration.pk, job.group or report.group
             found.append(job)
@@ -98,8 +98,10 @@ class _Batch:
             if run_id in self.runs and run_id and isinstance(arrival.report, RunReport)
             for step in arrival.report.steps
         }
-        unsettled = Step.objects.filter(run__in=list(self.runs)).exclude(status__in=SUCCEEDED, index=-1)
-        for step in [*unsettled, *Step.objects.in_bulk(reported).values()]:
+        unsettled = fetch(
+            Step, self.runs, f"""run_id {{among}} AND (status NOT IN {tuple(SUCCEEDED)} OR "index" >= 0)"""
+        )
+        for step in [*unsettled, *fetch(Step, reported)]:
             self.steps[step.run_id][step.pk] = step
 
     def apply(self, arrival: Arrival, job: Job, run_id: UUID | None) -> Change:
@@ -151,8 +153,8 @@ class _Batch:
         for told in report.steps:
             pk = Step.id_for(run.pk, told.source_id, told.index)
             if pk not in steps:
-                steps[pk] = Step(
-                    id=pk, run_id=run.pk, source_id=told.source_id, index=told.index, kind=told.kind
+                steps[pk] = make(
+                    Step, id=pk, run_id=run.pk, source_id=told.source_id, index=told.index, kind=told.kind
                 )
             step = self.changed_steps[pk] = steps[pk]
             before.setdefault(pk, step.status)
@@ -168,9 +170,9 @@ class _Batch:
             for subject in [*(found.subject for found in change.findings), *dict(change.successes)]
             if subject
         }
-        known = Task.objects.in_bulk(task_ids.values())
+        known = fetch_by_id(Task, task_ids.values())
         for (job_id, subject), pk in task_ids.items():
-            self.tasks[pk] = known.get(pk) or Task(id=pk, job_id=job_id, source_id=subject)
+            self.tasks[pk] = known.get(pk) or make(Task, id=pk, job_id=job_id, source_id=subject)
         for change in changes:
             job = change.job
             for subject, moment in change.successes:
@@ -190,7 +192,7 @@ class _Batch:
             JobTag.objects.filter(job__in=list(self.retagged)).delete()
             upsert(
                 [
-                    JobTag(job_id=pk, tag=tag.casefold())
+                    make(JobTag, job_id=pk, tag=tag.casefold())
                     for pk, job in self.retagged.items()
                     for tag in job.tags
                 ]
@@ -206,7 +208,8 @@ def _run_id(job: Job, report: Report) -> UUID | None:
 
 
 def _new_run(pk: UUID, job: Job, report: RunReport) -> Run:
-    return Run(
+    return make(
+        Run,
         id=pk,
         job_id=job.pk,
         source_id=report.source_id,

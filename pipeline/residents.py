@@ -1,5 +1,6 @@
 """The three django-q2 tasks that stay running: each works when woken, and sweeps once a second."""
 
+import gc
 import logging
 import time
 from collections.abc import Callable
@@ -34,6 +35,8 @@ def drain() -> None:
             time.sleep(PAUSE_UNDER_LOAD)
         return count > 0
 
+    # A batch makes many objects and few cycles, so the default spends a fifth of the time collecting.
+    gc.set_threshold(100_000)
     _reside("drain", step)
 
 

@@ -1,3 +1,5 @@
+from functools import cached_property
+
 from django.db import models
 from django.db.models import Exists, OuterRef, Q
 
@@ -75,7 +77,7 @@ class Failure(Guarded):
     def moment(self) -> Moment:
         return Moment(*self.source_moment)
 
-    @property
+    @cached_property
     def origin(self) -> str:
         return str(self.job_id or self.measured_table_id)
 
