@@ -35,3 +35,11 @@ class Message(BaseModel):
     action: Literal["page", "page_again", "update", "acknowledge", "resolve"] = "page"
     unsubscribe_url: str = ""
     data: dict[str, Any] = {}  # a webhook's data
+
+    @property
+    def url(self) -> str:
+        return self.links[0].url if self.links else ""
+
+    @property
+    def left_out(self) -> str:
+        return f"{self.omitted:,} more not shown." if self.omitted else ""

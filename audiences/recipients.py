@@ -7,6 +7,7 @@ from django.core.exceptions import ValidationError
 from pydantic import SecretStr
 
 from access.ids import derived_id
+from access.text import MASK
 from access.validation import validated
 from audiences.channels import CHANNELS
 from audiences.models import Audience, Recipient
@@ -16,6 +17,8 @@ def build_recipient(channel: str, target: str, options: Mapping[str, Any] | None
     """An unsaved recipient, or a `ValidationError`."""
     if channel not in CHANNELS:
         raise ValidationError(f"There is no channel {channel!r}. Choose from {', '.join(CHANNELS)}.")
+    if MASK in target:
+        raise ValidationError("This target is masked, and matches no stored one. Give it in full.")
     kind = CHANNELS[channel]
     settings = {
         name: value.get_secret_value() if isinstance(value, SecretStr) else value
@@ -31,33 +34,57 @@ def build_recipient(channel: str, target: str, options: Mapping[str, Any] | None
     )
 
 
+def save_recipient(audience: Audience, entry: Mapping[str, Any], old: Recipient | None = None) -> Recipient:
+    """Adds `{channel, target, options}` to the audience, or changes the options of `old`."""
+    if old:
+        new = build_recipient(old.channel, old.target, {**old.options, **(entry.get("options") or {})})
+        new.pk, new._state.adding = old.pk, False
+    else:
+        new = build_recipient(entry["channel"], entry["target"], entry.get("options"))
+        if audience.recipients.filter(fingerprint=new.fingerprint).exists():
+            raise ValidationError(f"{new.label} is in this audience already.")
+    new.audience = audience
+    new.save()
+    return new
+
+
+def retire(recipient: Recipient) -> None:
+    """Takes it off its audience. The row stays for the messages that it is still owed."""
+    recipient.audience = None
+    recipient.save(update_fields=["audience"])
+
+
 def set_recipients(audience: Audience, wanted: Iterable[Mapping[str, Any]]) -> list[Recipient]:
     """Makes the audience's recipients those listed as `{channel, target, options}`, and returns the new ones.
 
     A target given as it is shown, with its secret masked, means the stored one. Options left out stay.
     """
-    unmatched, added = list(audience.recipients.all()), []
+    unmatched, added, seen = list(audience.recipients.all()), [], set()
     for number, entry in enumerate(wanted, 1):
-        channel, target = entry["channel"], entry["target"]
-        old = next((r for r in unmatched if r.channel == channel and target in (r.target, r.label)), None)
-        options = {**(old.options if old else {}), **(entry.get("options") or {})}
         try:
-            new = build_recipient(channel, old.target if old else target, options)
+            old = _meant(entry, unmatched)
+            if old:
+                unmatched.remove(old)
+                seen.add(save_recipient(audience, entry, old).fingerprint)
+            elif build_recipient(entry["channel"], entry["target"]).fingerprint not in seen:
+                added.append(save_recipient(audience, entry))
+                seen.add(added[-1].fingerprint)
         except ValidationError as error:
             raise ValidationError(
                 {"recipients": [f"Recipient {number}: {m}" for m in error.messages]}
             ) from None
-        new.audience = audience
-        if old:
-            unmatched.remove(old)
-            new.pk, new._state.adding = old.pk, False
-        else:
-            added.append(new)
-        new.save()
     for old in unmatched:
-        old.audience = None
-        old.save(update_fields=["audience"])
+        retire(old)
     return added
+
+
+def _meant(entry: Mapping[str, Any], stored: list[Recipient]) -> Recipient | None:
+    channel, target = entry["channel"], entry["target"]
+    if MASK not in target:
+        fingerprint = build_recipient(channel, target).fingerprint
+        return next((r for r in stored if r.fingerprint == fingerprint), None)
+    alike = [r for r in stored if (r.channel, r.label) == (channel, target)]
+    return next((r for r in alike if r.pk == entry.get("id")), alike[0] if alike else None)
 
 
 def shown_options(recipient: Recipient) -> dict[str, Any]:

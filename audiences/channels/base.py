@@ -3,7 +3,7 @@ from datetime import datetime
 from typing import Any, ClassVar
 from uuid import UUID
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field
 
 from audiences.message import Message
 
@@ -36,16 +36,22 @@ class Options(BaseModel):
 
     model_config = ConfigDict(extra="forbid")
 
-    include_errors: bool = True
+    include_errors: bool = Field(
+        default=True, title="Include error text", description="Errors can quote your data."
+    )
 
 
 class Channel:
     name: ClassVar[str]
     title: ClassVar[str]
+    target_title: ClassVar[str]
+    target_help: ClassVar[str] = ""
     options: ClassVar[type[Options]] = Options
     concurrency: ClassVar[int] = 4
     # Whether it also hears of acknowledgements, which would only be noise to a person.
     follows_status: ClassVar[bool] = False
+    # Whether a person reads it, who in a storm is better served by a summary.
+    folds_storms: ClassVar[bool] = True
 
     def clean(self, target: str, options: dict[str, Any]) -> str:
         """The target in its usual spelling, or a `ValidationError`. May fill in `options`."""
@@ -54,6 +60,10 @@ class Channel:
     def label(self, target: str) -> str:
         """The target as it may be shown."""
         return target
+
+    def missing_set_up(self, target: str) -> str:
+        """What the installation lacks to reach the target, as a sentence, or nothing."""
+        return ""
 
     def lane(self, fingerprint: str) -> str:
         """Recipients that share a server return one name, and so share its `concurrency`."""
@@ -64,4 +74,9 @@ class Channel:
 
         Runs on a thread of its own, and must not touch the database.
         """
+        if missing := self.missing_set_up(envelope.target):
+            raise Refused(missing)
+        return self.deliver(envelope)
+
+    def deliver(self, envelope: Envelope) -> dict[str, Any]:
         raise NotImplementedError

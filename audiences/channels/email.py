@@ -3,43 +3,45 @@ from email.utils import parseaddr
 from typing import Any
 
 from django.conf import settings
+from django.core.exceptions import ValidationError
 from django.core.mail import EmailMultiAlternatives
-from django.core.validators import validate_email
+from django.core.validators import EmailValidator
 from django.template.loader import render_to_string
 
 from access.text import one_line
 from audiences.channels.base import Channel, Envelope, Refused, SendFailed
+from audiences.channels.fitting import fitted
+from audiences.message import Message
+
+# Gmail hides what follows the first 102 kB.
+MAX_HTML_BYTES = 95_000
+_COLOURS = {"critical": "#b42318", "error": "#d92d20", "warning": "#b54708", "info": "#175cd3"}
+_RESOLVED = "#067647"
+_NOT_AN_ADDRESS = "Give one mail address, such as data-team@example.com."
 
 
 class Email(Channel):
     name = "email"
     title = "Email"
+    target_title = "Address"
     concurrency = 8
 
     def clean(self, target: str, options: dict[str, Any]) -> str:
-        validate_email(target)
+        EmailValidator(_NOT_AN_ADDRESS)(target)
+        if not target.isprintable():
+            raise ValidationError(_NOT_AN_ADDRESS)
         return target.lower()
+
+    def missing_set_up(self, target: str) -> str:
+        return (
+            "" if settings.TOCSIN_SENDS_MAIL else "No mail server is set. Set EMAIL_URL and restart Tocsin."
+        )
 
     def lane(self, fingerprint: str) -> str:
         return self.name
 
-    def send(self, envelope: Envelope) -> dict[str, Any]:
-        if not settings.TOCSIN_SENDS_MAIL:
-            raise Refused("No mail server is set. Set EMAIL_URL and restart Tocsin.")
-        message, first = envelope.message, envelope.first_receipt
-        domain = parseaddr(settings.DEFAULT_FROM_EMAIL)[1].rpartition("@")[2]
-        headers = {"Message-ID": f"<{envelope.id.hex}@{domain}>", "Auto-Submitted": "auto-generated"}
-        if first:
-            headers["In-Reply-To"] = headers["References"] = first["message_id"]
-        mail = EmailMultiAlternatives(
-            one_line(message.title, 200),
-            render_to_string("audiences/mail/message.txt", {"message": message}),
-            to=[envelope.target],
-            headers=headers,
-        )
-        mail.attach_alternative(
-            render_to_string("audiences/mail/message.html", {"message": message}), "text/html"
-        )
+    def deliver(self, envelope: Envelope) -> dict[str, Any]:
+        mail = compose(envelope)
         try:
             mail.send()
         except smtplib.SMTPRecipientsRefused as error:
@@ -48,7 +50,37 @@ class Email(Channel):
             raise _judged(error.smtp_code, error.smtp_error) from None
         except OSError as error:
             raise SendFailed(f"The mail server cannot be reached: {error}") from None
-        return {"message_id": headers["Message-ID"]}
+        return {"message_id": mail.extra_headers["Message-ID"], "subject": mail.subject}
+
+
+def compose(envelope: Envelope) -> EmailMultiAlternatives:
+    message, first = envelope.message, envelope.first_receipt
+    domain = parseaddr(settings.DEFAULT_FROM_EMAIL)[1].rpartition("@")[2]
+    subject = one_line(message.title, 200)
+    headers = {
+        "Message-ID": f"<{envelope.id.hex}@{domain}>",
+        "Auto-Submitted": "auto-generated",
+        "X-Auto-Response-Suppress": "All",
+    }
+    if first:
+        # Gmail and Outlook start a new thread when the subject changes, whatever the references say.
+        subject = f"Re: {first['subject']}"
+        headers["In-Reply-To"] = headers["References"] = first["message_id"]
+    if message.unsubscribe_url:
+        headers["List-Unsubscribe"] = f"<{message.unsubscribe_url}>"
+        headers["List-Unsubscribe-Post"] = "List-Unsubscribe=One-Click"
+    shown, html = fitted(
+        message, _as_html, lambda shaped: len(shaped[1].encode()) <= MAX_HTML_BYTES, items=1000, text=8000
+    )
+    text = render_to_string("audiences/mail/message.txt", {"message": shown})
+    mail = EmailMultiAlternatives(subject, text, to=[envelope.target], headers=headers)
+    mail.attach_alternative(html, "text/html")
+    return mail
+
+
+def _as_html(message: Message) -> tuple[Message, str]:
+    colour = _RESOLVED if message.action == "resolve" else _COLOURS[message.severity]
+    return message, render_to_string("audiences/mail/message.html", {"message": message, "colour": colour})
 
 
 def _judged(code: int, reply: bytes | str) -> Exception:

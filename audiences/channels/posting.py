@@ -31,12 +31,19 @@ def post(url: str, *, final: tuple[int, ...] | None = None, **options: Any) -> h
 
 def clean_url(target: str) -> str:
     try:
-        valid = bool(web_link(target) and httpx.URL(target).host)
+        valid = bool(web_link(target) and httpx.URL(target).host and urlsplit(target).port != 0)
     except (httpx.InvalidURL, ValueError):
         valid = False
     if not valid:
         raise ValidationError("Give a whole URL that starts with https:// or http://.")
     return target
+
+
+def host_label(target: str) -> str:
+    """For a URL that is a secret from end to end. Its last characters tell it from others."""
+    url = urlsplit(target)
+    hint = target[-4:] if len(url.path + url.query) >= 24 else ""
+    return f"{url.scheme}://{url.netloc.rpartition('@')[2]}/{MASK}{hint}"
 
 
 def url_label(target: str) -> str:

@@ -23,9 +23,12 @@ class WebhookOptions(Options):
 class Webhook(Channel):
     name = "webhook"
     title = "Webhook"
+    target_title = "URL"
+    target_help = "Gets JSON, signed as Standard Webhooks specifies."
     options = WebhookOptions
     concurrency = 16
     follows_status = True
+    folds_storms = False
 
     def clean(self, target: str, options: dict[str, Any]) -> str:
         secret = options["secret"] = (
@@ -42,7 +45,7 @@ class Webhook(Channel):
     def label(self, target: str) -> str:
         return url_label(target)
 
-    def send(self, envelope: Envelope) -> dict[str, Any]:
+    def deliver(self, envelope: Envelope) -> dict[str, Any]:
         message, message_id, now = envelope.message, f"msg_{envelope.id.hex}", datetime.now(UTC)
         body = to_json({"type": message.type, "timestamp": envelope.created_at, "data": message.data})
         headers = {

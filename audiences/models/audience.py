@@ -1,3 +1,4 @@
+from django.core.exceptions import ValidationError
 from django.db import models
 from django.db.models import Q
 
@@ -24,6 +25,12 @@ class Audience(DomainOwned):
 
     def get_absolute_url(self) -> str:
         return f"/audiences/{self.pk}/"
+
+    def clean(self) -> None:
+        if self.is_fallback and self.domain_id:
+            raise ValidationError(
+                {"is_fallback": "A fallback audience hears about every domain, so it cannot belong to one."}
+            )
 
 
 class Recipient(Guarded):

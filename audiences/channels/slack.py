@@ -1,0 +1,134 @@
+"""Slack, through an incoming webhook's URL or through the installation's bot, which can thread."""
+
+import re
+from html import escape
+from typing import Any
+
+from django.conf import settings
+from django.core.exceptions import ValidationError
+
+from audiences.channels.base import Channel, Envelope, Refused, SendFailed
+from audiences.channels.fitting import fitted
+from audiences.channels.posting import clean_url, host_label, post
+from audiences.message import Link, Message
+
+MAX_TEXT, MAX_BLOCKS = 3000, 50
+_CONVERSATION = re.compile(r"#[\w.-]{1,80}|[CDGUW][A-Z0-9]{6,30}")
+_PASSING_ERRORS = {
+    "ratelimited",
+    "rate_limited",
+    "internal_error",
+    "fatal_error",
+    "service_unavailable",
+    "request_timeout",
+}
+_SIGNS = {
+    "critical": ":rotating_light:",
+    "error": ":red_circle:",
+    "warning": ":warning:",
+    "info": ":information_source:",
+}
+
+
+class Slack(Channel):
+    name = "slack"
+    title = "Slack"
+    target_title = "Webhook URL or channel"
+    target_help = "An incoming webhook's URL or, for the bot, a #channel, a channel ID or a member ID."
+    concurrency = 1
+
+    def clean(self, target: str, options: dict[str, Any]) -> str:
+        if _is_webhook(target):
+            return clean_url(target)
+        if not _CONVERSATION.fullmatch(target):
+            raise ValidationError("Give an incoming webhook's URL, a #channel, or an ID such as C0123456789.")
+        return target.lower() if target.startswith("#") else target
+
+    def label(self, target: str) -> str:
+        return host_label(target) if _is_webhook(target) else target
+
+    def missing_set_up(self, target: str) -> str:
+        if _is_webhook(target) or settings.TOCSIN_SLACK_BOT_TOKEN:
+            return ""
+        return "No Slack bot is set. Set TOCSIN_SLACK_BOT_TOKEN and restart Tocsin."
+
+    def deliver(self, envelope: Envelope) -> dict[str, Any]:
+        body = fitted(envelope.message, _body, _fits, items=10, text=1400)
+        if _is_webhook(envelope.target):
+            post(envelope.target, json=body)
+            return {}
+        body["channel"] = envelope.target
+        if first := envelope.first_receipt:
+            # A closing needs nobody's attention, so it alone stays inside the thread.
+            is_news = envelope.message.action != "resolve"
+            body |= {"channel": first["channel"], "thread_ts": first["ts"], "reply_broadcast": is_news}
+        reply = post(
+            f"{settings.TOCSIN_SLACK_URL}/api/chat.postMessage",
+            json=body,
+            headers={"Authorization": f"Bearer {settings.TOCSIN_SLACK_BOT_TOKEN}"},
+        ).json()
+        if not reply.get("ok"):
+            error = reply.get("error")
+            raise (SendFailed if error in _PASSING_ERRORS else Refused)(f"Slack answered {error}.")
+        return {"channel": reply["channel"], "ts": reply["ts"]}
+
+
+def _is_webhook(target: str) -> bool:
+    return "://" in target
+
+
+def _body(message: Message) -> dict[str, Any]:
+    sign = ":white_check_mark:" if message.action == "resolve" else _SIGNS[message.severity]
+    facts = "  ·  ".join(f"{_text(name)}: {_text(value)}" for name, value in message.facts.items())
+    links = list(message.links)
+    if message.unsubscribe_url:
+        links.append(Link(label="Change or stop these messages", url=message.unsubscribe_url))
+    blocks = [
+        _section(f"{sign} *{_link(message.title, message.url)}*", _text(message.summary)),
+        _context(facts),
+        *(
+            _section(f"*{_link(item.title, item.url)}*", _text(item.detail), _code(item.error))
+            for item in message.items
+        ),
+        _context(message.left_out),
+        *(_section(f"*Note:* {_text(note)}") for note in message.notes),
+        message.impact and _section("*Impact*", *(f"• {_text(line)}" for line in message.impact)),
+        _context("  ·  ".join(_link(link.label, link.url) for link in links)),
+    ]
+    return {
+        "text": _text(message.title),
+        "blocks": [block for block in blocks if block],
+        "unfurl_links": False,
+        "unfurl_media": False,
+    }
+
+
+def _fits(body: dict[str, Any]) -> bool:
+    texts = [block.get("text") or block["elements"][0] for block in body["blocks"]]
+    return len(texts) <= MAX_BLOCKS and all(len(text["text"]) <= MAX_TEXT for text in texts)
+
+
+def _section(*lines: str) -> dict[str, Any]:
+    return {"type": "section", "text": _markup("\n".join(line for line in lines if line))}
+
+
+def _context(text: str) -> dict[str, Any] | None:
+    return {"type": "context", "elements": [_markup(text)]} if text else None
+
+
+def _markup(text: str) -> dict[str, Any]:
+    # Without `verbatim`, Slack turns a bare @here into a mention.
+    return {"type": "mrkdwn", "text": text, "verbatim": True}
+
+
+def _text(text: str) -> str:
+    return escape(text, quote=False)
+
+
+def _link(label: str, url: str) -> str:
+    return f"<{_text(url)}|{_text(label)}>" if url else _text(label)
+
+
+def _code(text: str) -> str:
+    fenced = _text(text).replace("```", "'''")
+    return fenced and f"```\n{fenced}\n```"

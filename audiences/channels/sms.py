@@ -1,0 +1,64 @@
+"""Text messages through Twilio."""
+
+import re
+from typing import Any
+
+from django.conf import settings
+
+from access.models.user import validate_phone
+from access.text import one_line
+from audiences.channels.base import Channel, Envelope
+from audiences.channels.posting import post
+from audiences.message import Message
+
+# Three parts. Twilio takes 1,600 characters, but bills by the part.
+MAX_LENGTH = 459
+# One character outside the GSM alphabet would cut each part to 67.
+_PLAINER = str.maketrans({"…": "...", "·": "-", "`": "'", "’": "'", "‘": "'", "“": '"', "”": '"', "–": "-"})
+
+
+class Sms(Channel):
+    name = "sms"
+    title = "SMS"
+    target_title = "Phone number"
+    target_help = "With its country code, such as +14155550123."
+
+    def clean(self, target: str, options: dict[str, Any]) -> str:
+        number = re.sub(r"[ ().-]", "", target)
+        validate_phone(number)
+        return number
+
+    def missing_set_up(self, target: str) -> str:
+        names = ("TOCSIN_TWILIO_ACCOUNT_SID", "TOCSIN_TWILIO_AUTH_TOKEN", "TOCSIN_TWILIO_FROM")
+        missing = ", ".join(name for name in names if not getattr(settings, name))
+        return missing and f"Twilio is not set up. Set {missing} and restart Tocsin."
+
+    def lane(self, fingerprint: str) -> str:
+        return self.name
+
+    def deliver(self, envelope: Envelope) -> dict[str, Any]:
+        account, sender = settings.TOCSIN_TWILIO_ACCOUNT_SID, settings.TOCSIN_TWILIO_FROM
+        reply = post(
+            f"{settings.TOCSIN_TWILIO_URL}/2010-04-01/Accounts/{account}/Messages.json",
+            auth=(account, settings.TOCSIN_TWILIO_AUTH_TOKEN),
+            data={
+                "To": envelope.target,
+                "MessagingServiceSid" if sender.startswith("MG") else "From": sender,
+                "Body": _text(envelope.message),
+            },
+        )
+        return {"sid": reply.json().get("sid")}
+
+
+def _text(message: Message) -> str:
+    """The title, as much of the first error as fits, and the link."""
+    more = len(message.items[1:]) + message.omitted
+    title = _cut(message.title, 160)
+    end = [f"{more:,} more not shown." if more else "", message.url]
+    room = MAX_LENGTH - len("\n".join([title, "", *end]))
+    gist = (message.items[0].error if message.items else "") or message.summary
+    return "\n".join(line for line in (title, _cut(gist, max(room, 40)), *end) if line)
+
+
+def _cut(text: str, limit: int) -> str:
+    return one_line(text.translate(_PLAINER), limit - 2).translate(_PLAINER)

@@ -1,0 +1,77 @@
+"""Microsoft Teams, through a Workflows webhook that posts an Adaptive Card."""
+
+from typing import Any
+
+from pydantic_core import to_json
+
+from audiences.channels.base import Channel, Envelope
+from audiences.channels.fitting import fitted
+from audiences.channels.posting import clean_url, host_label, post
+from audiences.message import Message
+
+# Teams allows 28 kB, counted after it has added fields of its own.
+MAX_BYTES = 24_000
+_COLOURS = {"critical": "Attention", "error": "Attention", "warning": "Warning", "info": "Accent"}
+
+
+class Teams(Channel):
+    name = "teams"
+    title = "Microsoft Teams"
+    target_title = "Workflow URL"
+    target_help = "The URL of a Teams workflow that posts to a channel when a webhook request is received."
+    concurrency = 1
+
+    def clean(self, target: str, options: dict[str, Any]) -> str:
+        return clean_url(target)
+
+    def label(self, target: str) -> str:
+        return host_label(target)
+
+    def deliver(self, envelope: Envelope) -> dict[str, Any]:
+        body = fitted(envelope.message, _body, lambda body: len(body) <= MAX_BYTES, items=10, text=1400)
+        post(envelope.target, content=body, headers={"Content-Type": "application/json"})
+        return {}
+
+
+def _body(message: Message) -> bytes:
+    colour = "Good" if message.action == "resolve" else _COLOURS[message.severity]
+    body = [
+        _line(message.title, size="Medium", weight="Bolder", color=colour),
+        _line(message.summary),
+        _line(" · ".join(f"{name}: {value}" for name, value in message.facts.items()), isSubtle=True),
+    ]
+    for item in message.items:
+        link = {"selectAction": {"type": "Action.OpenUrl", "url": item.url}} if item.url else {}
+        body += [
+            _line(item.title, weight="Bolder", **link),
+            _line(item.detail, isSubtle=True, size="Small"),
+            _line(item.error, fontType="Monospace", size="Small"),
+        ]
+    body += [
+        _line(message.left_out, isSubtle=True),
+        *(_line(f"Note: {note}") for note in message.notes),
+        _line("Impact" if message.impact else "", weight="Bolder"),
+        _line("\n".join(message.impact)),
+    ]
+    card = {
+        "type": "AdaptiveCard",
+        "version": "1.4",
+        "msteams": {"width": "Full"},
+        "body": [line for line in body if line],
+        "actions": [
+            {"type": "Action.OpenUrl", "title": link.label, "url": link.url} for link in message.links
+        ],
+    }
+    attachment = {
+        "contentType": "application/vnd.microsoft.card.adaptive",
+        "contentUrl": None,
+        "content": card,
+    }
+    return to_json({"type": "message", "attachments": [attachment]})
+
+
+def _line(text: str, **style: Any) -> dict[str, Any] | None:
+    """A `TextRun`, since a `TextBlock` would read users' text as Markdown."""
+    return (
+        {"type": "RichTextBlock", "inlines": [{"type": "TextRun", "text": text, **style}]} if text else None
+    )

@@ -1,0 +1,48 @@
+"""Send test: a message that skips the outbox, so that whoever asked sees its fate at once."""
+
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+from django.utils import timezone
+
+from access.gate import require
+from access.links import absolute
+from access.text import clean_error
+from audiences.channels.base import Refused, SendFailed
+from audiences.message import Item, Link, Message
+from audiences.models import Audience, Delivery, Recipient
+from audiences.outbox import delivery_for
+from audiences.sender import send_one
+
+AT_ONCE = 16
+
+
+def send_test(user: Any, audience: Audience, recipients: list[Recipient]) -> list[tuple[Recipient, str]]:
+    """Each recipient with the cause of its failure, which is empty if the message was taken."""
+    require(user, "change", audience)
+    message = Message(
+        type="test",
+        title=f"Test message for {audience.name}",
+        summary=f"{user.get_username()} sent this to check that alerts reach you. Nothing has failed.",
+        items=[Item(title="An example failure", error="The error's text appears here.")],
+        links=[Link(label="Open the audience", url=absolute(audience.get_absolute_url()))],
+        severity="info",
+        data={"audience": {"id": audience.pk, "name": audience.name}},
+    )
+    deliveries = [
+        delivery_for(recipient, message, state=Delivery.State.SENT, tries=1, finished_at=timezone.now())
+        for recipient in recipients
+    ]
+    with ThreadPoolExecutor(AT_ONCE) as threads:
+        errors = list(threads.map(_try, deliveries, recipients))
+    # A success is kept, as proof that an earlier error is over. A failure has been seen already.
+    Delivery.objects.bulk_create(sent for sent, error in zip(deliveries, errors, strict=True) if not error)
+    return list(zip(recipients, errors, strict=True))
+
+
+def _try(delivery: Delivery, recipient: Recipient) -> str:
+    try:
+        send_one(delivery, recipient, {})
+    except (SendFailed, Refused) as error:
+        return clean_error(str(error))
+    return ""
