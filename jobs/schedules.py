@@ -1,0 +1,112 @@
+"""When a cron expression or an interval falls due in a time zone."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from functools import cache
+from zoneinfo import ZoneInfo, available_timezones
+
+from cronsim import CronSim, CronSimError
+from django.core.exceptions import ValidationError
+from django.utils import timezone as clock
+
+DAY = timedelta(days=1)
+SHORTEST_INTERVAL, LONGEST_INTERVAL = timedelta(minutes=1), timedelta(days=366)
+PRESETS = {
+    "@hourly": "0 * * * *",
+    "@daily": "0 0 * * *",
+    "@midnight": "0 0 * * *",
+    "@weekly": "0 0 * * 0",
+    "@monthly": "0 0 1 * *",
+    "@quarterly": "0 0 1 */3 *",
+    "@yearly": "0 0 1 1 *",
+    "@annually": "0 0 1 1 *",
+}
+
+
+@cache
+def time_zones() -> frozenset[str]:
+    return frozenset(available_timezones() - {"localtime"})
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """A cron, or an interval counted from `start` (by default a Monday's midnight in the zone).
+
+    When the clocks change, a fixed time of day falls due once: if skipped, just after the gap, and if
+    repeated, the first time. An interval of whole days keeps its time of day; any other counts elapsed time.
+    """
+
+    cron: str = ""
+    interval: timedelta | None = None
+    timezone: str = "UTC"
+    start: datetime | None = None
+
+    def check(self) -> None:
+        """Raises a `ValidationError` on `cron`, `interval` or `timezone`."""
+        if self.timezone not in time_zones():
+            raise ValidationError({"timezone": "Name a time zone, such as UTC or Europe/Paris."})
+        if bool(self.cron) == (self.interval is not None):
+            raise ValidationError({"cron": "Give either a cron expression or an interval."})
+        if self.interval is not None:
+            if not SHORTEST_INTERVAL <= self.interval <= LONGEST_INTERVAL:
+                raise ValidationError({"interval": "An interval lies between a minute and 366 days."})
+            return
+        if len(self._expression.split()) != 5:
+            raise ValidationError({"cron": "A cron expression has five fields, such as 30 6 * * MON-FRI."})
+        try:
+            self.after(clock.now())
+        except CronSimError as error:
+            raise ValidationError({"cron": f"{error} in the cron expression."}) from None
+        except StopIteration:
+            raise ValidationError({"cron": "This cron expression never falls due."}) from None
+
+    def after(self, moment: datetime) -> datetime:
+        """The first due time later than `moment`, in UTC."""
+        return next(self.times_after(moment))
+
+    def at_or_before(self, moment: datetime) -> datetime:
+        if self.interval:
+            return self._nth(self._count_until(moment))
+        # A reverse walk can pass over a time that the clocks moved, so it only finds where to start from.
+        due = next(due for due in self._walk(moment, reverse=True) if due <= moment)
+        for later in self.times_after(due):
+            if later > moment:
+                break
+            due = later
+        return due
+
+    def times_after(self, moment: datetime) -> Iterator[datetime]:
+        if self.interval:
+            number = self._count_until(moment)
+            while True:
+                number += 1
+                yield self._nth(number)
+        for due in self._walk(moment, reverse=False):
+            if due > moment:
+                yield (moment := due)
+
+    @property
+    def _expression(self) -> str:
+        return PRESETS.get(self.cron.strip().lower(), self.cron)
+
+    @property
+    def _origin(self) -> datetime:
+        zone = ZoneInfo(self.timezone)
+        return self.start.astimezone(zone) if self.start else datetime(2024, 1, 1, tzinfo=zone)
+
+    def _walk(self, moment: datetime, reverse: bool) -> Iterator[datetime]:
+        local = moment.astimezone(ZoneInfo(self.timezone))
+        return (due.astimezone(UTC) for due in CronSim(self._expression, local, reverse))
+
+    def _nth(self, number: int) -> datetime:
+        assert self.interval
+        origin = self._origin.astimezone(UTC) if self.interval % DAY else self._origin
+        return (origin + number * self.interval).astimezone(UTC)
+
+    def _count_until(self, moment: datetime) -> int:
+        assert self.interval
+        number = (moment.astimezone(UTC) - self._nth(0)) // self.interval + 1
+        while self._nth(number) > moment:
+            number -= 1
+        return number
