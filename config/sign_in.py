@@ -1,7 +1,10 @@
 """Settings for signing in, and for what a signed-in request carries."""
 
 SIGN_IN_APPS: list[str] = []
-SIGN_IN_MIDDLEWARE: list[str] = []
+SIGN_IN_MIDDLEWARE = [
+    "access.pages.middleware.readers_time_zone",
+    "access.pages.middleware.whole_page_sign_in",
+]
 
 AUTHENTICATION_BACKENDS = ["access.backend.RoleBackend", "guardian.backends.ObjectPermissionBackend"]
 AUTH_PASSWORD_VALIDATORS = [

@@ -1,0 +1,118 @@
+"""Base views that put every page through the gate."""
+
+from functools import cached_property
+from typing import Any, ClassVar
+
+from django.db.models import Model, QuerySet
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import get_object_or_404, redirect
+from django.utils.http import url_has_allowed_host_and_scheme
+from django.views.generic import FormView, TemplateView, View
+from django_filters import FilterSet
+
+from access.gate import require, visible
+from access.pages.errors import errors_as_messages, errors_on
+from access.pages.paging import PAGE_SIZE, paginate
+
+
+class Gated(View):
+    """What the user may not see is a 404; what they see and may not act on is a 403."""
+
+    model: ClassVar[type[Model]]
+    # Needed on the row that the URL's `pk` names or, with no `pk`, on the model.
+    action: ClassVar[str] = "view"
+
+    def dispatch(self, request: HttpRequest, *args: Any, **kwargs: Any) -> Any:
+        target = self.object or self.model
+        if self.action != "view":
+            require(request.user, self.action, target)
+        return super().dispatch(request, *args, **kwargs)
+
+    def get_queryset(self) -> QuerySet:
+        return visible(self.request.user, self.model)
+
+    @cached_property
+    def object(self) -> Any:
+        return get_object_or_404(self.get_queryset(), pk=self.kwargs["pk"]) if "pk" in self.kwargs else None
+
+
+class ListPage(Gated, TemplateView):
+    """Gives its template `page`, `filter` and `is_filtered`."""
+
+    filterset_class: ClassVar[type[FilterSet] | None] = None
+    ordering: Any = ("-id",)
+    page_size = PAGE_SIZE
+
+    @cached_property
+    def filter(self) -> Any:
+        filters = self.filterset_class
+        return filters and filters(self.request.GET, self.get_queryset(), request=self.request)
+
+    def filtered(self) -> QuerySet:
+        if not self.filter:
+            return self.get_queryset()
+        return self.filter.qs if self.filter.is_valid() else self.filter.queryset.none()
+
+    def get_context_data(self, **kwargs: Any) -> dict[str, Any]:
+        return super().get_context_data(
+            page=paginate(self.request, self.filtered(), self.ordering, self.page_size),
+            filter=self.filter,
+            is_filtered=self.filter and any(self.request.GET.get(name) for name in self.filter.filters),
+            **kwargs,
+        )
+
+
+class DetailPage(Gated, TemplateView):
+    """Gives its template the row as `object`, and under its model's name."""
+
+    def get_context_data(self, **kwargs: Any) -> dict[str, Any]:
+        row = dict.fromkeys(["object", str(self.model._meta.model_name)], self.object)
+        return super().get_context_data(**row, **kwargs)
+
+
+class FormPage(Gated, FormView):
+    """Adds a row or, when the URL has a `pk`, changes one."""
+
+    template_name = "parts/form_page.html"
+    title = ""
+    submit_label = "Save"
+    cancel_url = ".."
+
+    @property
+    def action(self) -> str:  # type: ignore[override]
+        return "change" if self.object else "add"
+
+    def save(self, form: Any) -> Any:
+        """Returns where to go next (a row or a path), or a response."""
+        raise NotImplementedError
+
+    def form_valid(self, form: Any) -> HttpResponse:
+        with errors_on(form):
+            result = self.save(form)
+            return result if isinstance(result, HttpResponse) else redirect(result)
+        return self.form_invalid(form)
+
+    def get_context_data(self, **kwargs: Any) -> dict[str, Any]:
+        return super().get_context_data(object=self.object, **kwargs)
+
+
+class ActionPage(Gated):
+    """What a button posts to."""
+
+    action = "change"
+
+    def act(self) -> Any:
+        """Returns where to go next (a row or a path), or None to go back."""
+        raise NotImplementedError
+
+    def post(self, request: HttpRequest, **kwargs: Any) -> HttpResponse:
+        with errors_as_messages(request):
+            if destination := self.act():
+                return redirect(destination)
+        return go_back(request, self.object or "/")
+
+
+def go_back(request: HttpRequest, otherwise: Any = "/") -> HttpResponse:
+    came_from = request.headers.get("Referer", "")
+    is_ours = "://" in came_from and url_has_allowed_host_and_scheme(came_from, {request.get_host()})
+    return redirect(came_from if is_ours else otherwise)

@@ -1,0 +1,106 @@
+"""A form that follows from a pydantic settings model."""
+
+from typing import Any
+
+import pydantic
+from django import forms
+from django.utils.text import capfirst
+
+from access.pages.fields import ListField
+from access.validation import problems
+
+_FIELDS: dict[str, type[forms.Field]] = {
+    "integer": forms.IntegerField,
+    "number": forms.FloatField,
+    "boolean": forms.BooleanField,
+    "array": ListField,
+    "object": forms.JSONField,
+}
+
+
+class SecretArea(forms.Textarea):
+    def format_value(self, value: Any) -> None:
+        return None
+
+
+class SettingsForm(forms.Form):
+    """Once valid, has `entered` (what was typed) and `settings` (that, with the stored secrets kept).
+
+    A `SecretStr` is never shown. `json_schema_extra={"multiline": True}` gives a field a text area.
+    An `optional` form may be left untouched, and then both are empty.
+    """
+
+    def __init__(
+        self,
+        shape: type[pydantic.BaseModel],
+        data: Any = None,
+        *,
+        stored: dict[str, Any] | None = None,
+        optional: bool = False,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(data, use_required_attribute=False, **kwargs)
+        self.shape, self.optional = shape, optional
+        self.entered: dict[str, Any] = {}
+        self.settings: dict[str, Any] = {}
+        self.kept: dict[str, Any] = {}
+        self.defaults: dict[str, Any] = {}
+        schema = shape.model_json_schema(by_alias=False)
+        for name, described in schema["properties"].items():
+            self._add(name, _resolved(described, schema), (stored or {}).get(name))
+
+    def _add(self, name: str, described: dict[str, Any], stored: Any) -> None:
+        declared = self.shape.model_fields[name]
+        label = declared.title or capfirst(name.replace("_", " "))
+        options: dict[str, Any] = {"label": label, "help_text": declared.description or "", "required": False}
+        self.defaults[name] = described.get("default")
+        if described.get("writeOnly"):
+            hints = {
+                "autocomplete": "new-password",
+                "placeholder": "Saved. Leave empty to keep it." if stored else "",
+            }
+            widget = (
+                SecretArea({**hints, "rows": 4}) if described.get("multiline") else forms.PasswordInput(hints)
+            )
+            self.fields[name] = forms.CharField(widget=widget, strip=False, **options)
+            if stored:
+                self.kept[name] = stored
+                if not declared.is_required():
+                    self.fields[f"remove_{name}"] = forms.BooleanField(
+                        label=f"Remove the saved “{label}”", required=False
+                    )
+            return
+        options["initial"] = self.defaults[name] if stored is None else stored
+        if "enum" in described:
+            blank = [] if self.defaults[name] else [("", "")]
+            choices = [*blank, *((value, value) for value in described["enum"])]
+            self.fields[name] = forms.ChoiceField(choices=choices, **options)
+            return
+        if described.get("multiline") or described.get("type") == "object":
+            options["widget"] = forms.Textarea({"rows": 3})
+        elif described.get("examples") and described.get("type") == "string":
+            options["widget"] = forms.TextInput({"placeholder": described["examples"][0]})
+        self.fields[name] = _FIELDS.get(described.get("type", ""), forms.CharField)(**options)
+
+    def clean(self) -> None:
+        typed = {name: self.cleaned_data.get(name) for name in self.defaults}
+        entered = {name: value for name, value in typed.items() if value not in forms.Field.empty_values}
+        untouched = all(value == (self.defaults[name] or False) for name, value in entered.items())
+        if self.errors or (self.optional and untouched):
+            return
+        kept = {
+            name: value for name, value in self.kept.items() if not self.cleaned_data.get(f"remove_{name}")
+        }
+        self.entered, self.settings = entered, {**kept, **entered}
+        try:
+            self.shape.model_validate(self.settings)
+        except pydantic.ValidationError as error:
+            for place, message in problems(error):
+                name = place.split(".")[0].split("[")[0]
+                self.add_error(name if name in self.fields else None, message)
+
+
+def _resolved(described: dict[str, Any], schema: dict[str, Any]) -> dict[str, Any]:
+    """A field's JSON schema, without its `| None` and with its reference followed."""
+    described = {**described.get("anyOf", [{}])[0], **described}
+    return {**schema.get("$defs", {}).get(described.get("$ref", "").rpartition("/")[2], {}), **described}

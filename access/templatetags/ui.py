@@ -1,0 +1,135 @@
+"""The small parts that every page shares. See docs/pages.md."""
+
+import re
+from datetime import datetime, timedelta
+from functools import cache
+from typing import Any
+
+from django import forms, template
+from django.conf import settings
+from django.template.loader import render_to_string
+from django.utils import dateformat, timezone
+from django.utils.html import format_html
+from django.utils.safestring import SafeString, mark_safe
+
+from access import gate
+
+register = template.Library()
+
+_WORDS_BY_TONE = {
+    "red": "open failed fail error timed_out upstream_failed partial_success breached undeliverable p1 high",
+    "orange": "warn warning stale retrying late p2 medium",
+    "yellow": "acknowledged never_received p3",
+    "green": "success pass ok recovered fixed enabled active sent delivered",
+    "blue": "in_progress running started queued pending training draft",
+}
+TONES = {word: tone for tone, words in _WORDS_BY_TONE.items() for word in words.split()}
+_UNITS = [("d", 86_400), ("h", 3600), ("min", 60), ("s", 1)]
+
+
+@register.simple_tag
+@cache
+def icon(name: str, classes: str = "") -> SafeString:
+    drawing = (settings.BASE_DIR / "static/vendor/tabler-icons" / f"{name}.svg").read_text()
+    drawing = re.sub(r'class="[^"]*"', f'class="icon {classes}" aria-hidden="true"', drawing, count=1)
+    return mark_safe(" ".join(drawing.split()))
+
+
+@register.simple_tag
+def badge(value: Any, label: str = "", tone: str = "") -> str:
+    """A status or priority, coloured by its word unless a tone is given."""
+    if not value:
+        return ""
+    word = str(value)
+    return format_html(
+        '<span class="tag-badge tone-{}">{}</span>',
+        tone or TONES.get(word.lower(), "gray"),
+        label or word.replace("_", " ").capitalize(),
+    )
+
+
+@register.simple_tag
+def snippet(text: str) -> str:
+    return render_to_string("parts/snippet.html", {"text": text})
+
+
+@register.simple_tag
+def error_text(text: str) -> str:
+    return format_html('<pre class="error-text" tabindex="0">{}</pre>', text) if text else ""
+
+
+@register.simple_block_tag  # type: ignore[attr-defined]
+def empty_state(content: str, title: str, text: str = "", icon: str = "inbox") -> str:
+    return render_to_string(
+        "parts/empty.html", {"content": content, "title": title, "text": text, "symbol": icon}
+    )
+
+
+@register.simple_tag(takes_context=True)
+def may(context: template.Context, action: str, row: Any) -> bool:
+    """One query, so not for the rows of a list."""
+    return gate.may(context["user"], action, row)
+
+
+@register.filter
+def control(field: forms.BoundField) -> str:
+    """A field's bare widget, in Tabler's style."""
+    widget = field.field.widget
+    if isinstance(widget, forms.CheckboxInput):
+        style = "form-check-input"
+    else:
+        style = "form-select" if isinstance(widget, forms.Select) else "form-control"
+    classes = [style, widget.attrs.get("class"), "is-invalid" if field.errors else None]
+    return field.as_widget(attrs={"class": " ".join(filter(None, classes))})
+
+
+@register.filter
+def when(moment: datetime | None) -> str:
+    """A date and time in the reader's zone."""
+    if not moment:
+        return ""
+    local = timezone.localtime(moment)
+    this_year = local.year == timezone.localtime().year
+    return _time(moment, dateformat.format(local, "j M, H:i" if this_year else "j M Y, H:i"))
+
+
+@register.filter
+def ago(moment: datetime | None) -> str:
+    """`5 min ago` or `in 2 h`; the date, when that is over a week away."""
+    if not moment:
+        return ""
+    seconds = (timezone.now() - moment).total_seconds()
+    if abs(seconds) > 7 * 86_400:
+        return when(moment)
+    if abs(seconds) < 60:
+        return _time(moment, "just now" if seconds > -5 else "within a minute")
+    span = _spans(abs(seconds))[0]
+    return _time(moment, f"{span} ago" if seconds > 0 else f"in {span}")
+
+
+@register.filter
+def duration(length: timedelta | float | None) -> str:
+    """`1 h 5 min`, from a timedelta or seconds."""
+    if not isinstance(length, timedelta | int | float):
+        return ""
+    seconds = length.total_seconds() if isinstance(length, timedelta) else length
+    return f"{round(seconds, 1):g} s" if seconds < 10 else " ".join(_spans(seconds)[:2])
+
+
+def _spans(seconds: float) -> list[str]:
+    spans = []
+    for unit, size in _UNITS:
+        whole, seconds = divmod(seconds, size)
+        if whole:
+            spans.append(f"{whole:.0f} {unit}")
+    return spans
+
+
+def _time(moment: datetime, text: str) -> str:
+    local = timezone.localtime(moment)
+    return format_html(
+        '<time datetime="{}" title="{}">{}</time>',
+        local.isoformat(timespec="seconds"),
+        local.strftime("%a %d %b %Y, %H:%M:%S %Z"),
+        text,
+    )
