@@ -1,0 +1,15 @@
+from typing import Annotated
+
+from pydantic import Field
+
+from jobs.formats.base import Payload
+from jobs.records import Report
+
+
+class Reports(Payload):
+    """Reports that Tocsin made itself, on their way through the inbox."""
+
+    items: list[Annotated[Report, Field(discriminator="type")]]
+
+    def reports(self) -> list[Report]:
+        return self.items

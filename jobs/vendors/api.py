@@ -1,0 +1,200 @@
+"""Talks to a vendor's HTTP API: sign-in, retries, rate limits and paging, once for all of them."""
+
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from typing import Any, TypeVar
+from urllib.parse import quote, urlsplit
+
+import httpx
+import pydantic
+
+from access import http
+from access.text import mask_secrets, one_line
+from access.validation import sentences
+
+P = TypeVar("P", bound=pydantic.BaseModel)
+T = TypeVar("T")
+
+TIMEOUT_SECONDS = 30
+MAX_REPLY_BYTES = 50 * 2**20
+RETRY_WAITS = (1.0, 4.0, 15.0)
+# A vendor that asks for a longer pause is left alone until the next attempt.
+MAX_WAIT_SECONDS = 60
+MAX_PAGES = 20_000
+MAX_EMPTY_PAGES = 20
+_REASON_KEYS = ("error_description", "detail", "user_message", "message", "error", "status", "title")
+
+
+class VendorError(Exception):
+    """Its text is a cause that an admin can act on, with no secret in it."""
+
+    def __init__(self, cause: str, status: int | None = None) -> None:
+        super().__init__(one_line(mask_secrets(cause)))
+        self.status = status
+
+
+class CredentialsRefused(VendorError):
+    pass
+
+
+class NotFound(VendorError):
+    pass
+
+
+class Login:
+    """Gives the headers that sign a request. `fetch` is called again once they are refused."""
+
+    def __init__(self, fetch: Callable[[], dict[str, str]]) -> None:
+        self.fetch = fetch
+        self.kept: dict[str, str] | None = None
+
+    def headers(self) -> dict[str, str]:
+        if self.kept is None:
+            self.kept = self.fetch()
+        return self.kept
+
+    def forget(self) -> None:
+        self.kept = None
+
+
+class VendorApi:
+    def __init__(self, base_url: str, login: Login | None = None, **fixed_params: str) -> None:
+        self.base_url, self.fixed_params = base_url.rstrip("/"), fixed_params
+        self.login, self.host = login or Login(dict), urlsplit(base_url).netloc
+
+    def get(self, path: str, shape: type[P], **params: Any) -> P:
+        return self.read(self.send("GET", path, params=params), shape)
+
+    def post(self, path: str, shape: type[P], body: Any, **params: Any) -> P:
+        return self.read(self.send("POST", path, json=body, params=params), shape)
+
+    def read(self, reply: httpx.Response, shape: type[P]) -> P:
+        try:
+            return shape.model_validate_json(reply.content)
+        except pydantic.ValidationError as error:
+            is_json = error.errors()[0]["type"] != "json_invalid"
+            found = sentences(error)[0] if is_json else "it is not JSON. Is the address right?"
+            raise VendorError(
+                f"The reply of {self.host} to {reply.request.url.path} cannot be read: {found}"
+            ) from None
+
+    def send(self, method: str, path: str, **options: Any) -> httpx.Response:
+        """A 2xx reply, or a `VendorError`. The request must be safe to repeat."""
+        waits, has_signed_in_again = iter(RETRY_WAITS), False
+        while True:
+            reply = self._send_once(method, path, **options)
+            if reply.is_success:
+                return reply
+            if _is_temporary(reply):
+                backoff, asked = next(waits, None), http.retry_after(reply)
+                if backoff is not None and (asked or 0) <= MAX_WAIT_SECONDS:
+                    time.sleep(backoff if asked is None else asked)
+                    continue
+            elif reply.status_code in (401, 403) and self.login.kept and not has_signed_in_again:
+                self.login.forget()
+                has_signed_in_again = True
+                continue
+            raise self._error(reply)
+
+    def _send_once(
+        self,
+        method: str,
+        path: str,
+        params: dict[str, Any] | None = None,
+        headers: dict[str, str] | None = None,
+        **options: Any,
+    ) -> httpx.Response:
+        given = {name: value for name, value in (params or {}).items() if value is not None}
+        signed = {"Accept": "application/json", **self.login.headers(), **(headers or {})}
+        try:
+            return http.request(
+                method,
+                str(httpx.URL(self.base_url + path).copy_merge_params({**self.fixed_params, **given})),
+                private=True,
+                headers=signed,
+                **{"timeout": TIMEOUT_SECONDS, "max_bytes": MAX_REPLY_BYTES, **options},
+            )
+        except httpx.TimeoutException:
+            raise VendorError(f"{self.host} did not answer in time.") from None
+        except (httpx.LocalProtocolError, UnicodeError):
+            # Their text quotes the header.
+            raise CredentialsRefused("The credentials hold characters that cannot be sent.") from None
+        except (httpx.HTTPError, httpx.InvalidURL, http.AddressRefused) as error:
+            raise VendorError(f"Cannot reach {self.host}: {error}") from None
+
+    def path_of(self, link: str) -> str:
+        """The path of a link that the vendor gave. The credentials never follow one to another host."""
+        parts = urlsplit(link)
+        path = parts.path[len(urlsplit(self.base_url).path) :]
+        return f"{path}?{parts.query}" if parts.query else path
+
+    def _error(self, reply: httpx.Response) -> VendorError:
+        status, reason = reply.status_code, reply.reason_phrase
+        with suppress(ValueError, RecursionError):
+            reason = _reason(reply.json()) or reason
+        for credential in self.login.kept.values() if self.login.kept else ():
+            secret = credential.rpartition(" ")[2]
+            reason = reason.replace(secret, "***") if len(secret) > 7 else reason
+        cause = f"{self.host} answered {status} to {reply.request.url.path}: {reason}"
+        if status in (401, 403) and not _is_temporary(reply):
+            return CredentialsRefused(cause, status)
+        return (NotFound if status == 404 else VendorError)(cause, status)
+
+
+def segment(name: str) -> str:
+    """A name as one part of a path."""
+    return quote(name, safe="")
+
+
+def by_token(fetch: Callable[[str | None], tuple[Sequence[T], str | None]]) -> Iterator[T]:
+    """Every item, where each page names the next."""
+    token, used, empty = None, set(), 0
+    while True:
+        items, token = fetch(token)
+        yield from items
+        if not token:
+            return
+        empty = 0 if items else empty + 1
+        if token in used or empty > MAX_EMPTY_PAGES or len(used) >= MAX_PAGES:
+            raise VendorError("The listing's pages never end.")
+        used.add(token)
+
+
+def by_offset(fetch: Callable[[int], tuple[Sequence[T], int]]) -> Iterator[T]:
+    """Every item, some perhaps twice, where each page gives the total. A server may cut pages short."""
+    offset, expected = 0, 0
+    last: Sequence[T] = ()
+    for _ in range(MAX_PAGES):
+        items, total = fetch(offset)
+        lost, expected = expected - total, total
+        if lost > 0:
+            # Rows were removed meanwhile, which moved some that we have not read onto earlier pages.
+            offset, last = max(0, offset - lost), ()
+            continue
+        if offset < total and not items:
+            raise VendorError(f"The listing stopped after {offset} of {total} entries.")
+        if items and items == last:
+            break
+        yield from items
+        offset, last = offset + len(items), items
+        if offset >= total:
+            return
+    raise VendorError("The listing's pages never end.")
+
+
+def _is_temporary(reply: httpx.Response) -> bool:
+    # Google and Salesforce report an exceeded rate as 403.
+    is_rate = reply.status_code == 403 and (
+        b"ateLimitExceeded" in reply.content or b"REQUEST_LIMIT_EXCEEDED" in reply.content
+    )
+    return is_rate or reply.status_code in (408, 429, 500, 502, 503, 504)
+
+
+def _reason(body: Any) -> str:
+    """The sentence in an error's body, wherever the vendor keeps it."""
+    if isinstance(body, list):
+        return _reason(body[0]) if body else ""
+    if isinstance(body, dict):
+        return next(filter(None, (_reason(body.get(key)) for key in _REASON_KEYS)), "")
+    return body if isinstance(body, str) else ""
