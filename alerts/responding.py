@@ -1,10 +1,11 @@
 """What people do to alerts, from a page, the API or a pager."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 from uuid import UUID
 
 from django.core.exceptions import PermissionDenied, ValidationError
+from django.db import transaction
 from django.db.models import Q
 
 from access.gate import may, permitted, require, visible
@@ -17,6 +18,23 @@ from alerts.models.alert import OPEN_STATUSES
 from monitors.models import Triage
 
 MAX_COMMENT_LENGTH = 10_000
+MAX_AT_ONCE = 500
+
+
+@transaction.atomic
+def respond(user: Any, alerts: Iterable[Alert], changes: Mapping[str, Any]) -> None:
+    """Makes all of the changes named, or none."""
+    alerts = list(alerts)
+    if not changes.keys() & {"comment", "assignee", "triage_priority", "status"}:
+        raise ValidationError("Give a status, a triage priority, an assignee or a comment.")
+    if "comment" in changes:
+        comment(user, alerts, changes["comment"])
+    if "assignee" in changes:
+        assign(user, alerts, changes["assignee"])
+    if "triage_priority" in changes:
+        set_triage_priority(user, alerts, changes["triage_priority"])
+    if "status" in changes:
+        set_status(user, alerts, changes["status"], changes.get("monitors"))
 
 
 def set_status(

@@ -2,10 +2,12 @@ from collections import defaultdict
 from collections.abc import Collection
 from datetime import datetime
 from typing import Any
+from uuid import UUID
 
+from django.core.exceptions import ValidationError
 from django.utils import timezone
 
-from access.gate import guarded_write, require
+from access.gate import guarded_write, require, scope_of
 from access.locks import exclusively
 from access.wake import wake
 from alerts.models import Alert, Silence
@@ -47,6 +49,7 @@ def save_silence(user: Any, silence: Silence) -> Silence:
                 require(user, "view", named)
         if silence._state.adding:
             silence.created_by = user
+            silence.domain_id = silence.domain_id or _own_domain(user, silence)
         silence.full_clean()
         silence.save()
     _look_again()
@@ -54,8 +57,22 @@ def save_silence(user: Any, silence: Silence) -> Silence:
 
 
 def end_silence(user: Any, silence: Silence) -> None:
-    silence.ends_at = min(silence.ends_at, timezone.now())
-    save_silence(user, silence)
+    with guarded_write(user, silence):
+        silence.ends_at = min(silence.ends_at, timezone.now())
+        silence.save(update_fields=["ends_at"])
+    _look_again()
+
+
+def _own_domain(user: Any, silence: Silence) -> UUID | None:
+    """For a silence that names no domain. Only people with all domains make account-wide ones."""
+    scope = scope_of(user)
+    if scope.all_domains:
+        return None
+    if silence.monitor:
+        return silence.monitor.domain_id
+    if len(scope.domain_ids) != 1:
+        raise ValidationError({"domain": "Choose the domain whose monitors to hold back."})
+    return next(iter(scope.domain_ids))
 
 
 def _look_again() -> None:

@@ -1,45 +1,56 @@
 from typing import Any
 
-from django.db import transaction
-from django.db.models import Prefetch, QuerySet
-from django_filters import rest_framework as filters
+from django_filters.rest_framework import DjangoFilterBackend
 from drf_spectacular.utils import extend_schema, extend_schema_field
 from rest_framework import serializers
+from rest_framework.decorators import action
+from rest_framework.exceptions import NotFound
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from access.api.base import Named, ReadViewSet, VisibleRelation
+from access.api.base import GatedViewSet, Named, VisibleRelation
 from access.api.routing import api_routes
-from access.gate import visible
 from access.models import User
-from alerts import responding
-from alerts.models import Alert, AlertMonitor, AlertOrigin, Status
+from alerts.filters import AlertFilter
+from alerts.history import fates, timeline
+from alerts.models import Alert, Status
+from alerts.reading import Digest, digests
+from alerts.responding import MAX_AT_ONCE, respond
+from audiences.models import Delivery
 from monitors.models import Triage
 
 
-class AlertSerializer(serializers.ModelSerializer):
+class AlertMonitorSerializer(Named):
+    status = serializers.ChoiceField(Status.choices)
+
+
+class AlertSerializer(serializers.Serializer):
+    id = serializers.UUIDField(source="alert.pk")
+    title = serializers.CharField()
+    status = serializers.ChoiceField(Status.choices, source="alert.status")
     priority = serializers.SerializerMethodField()
+    triage_priority = serializers.ChoiceField(Triage.choices, source="alert.triage_priority")
     job_names = serializers.SerializerMethodField()
+    jobs = Named(many=True)
     monitors = serializers.SerializerMethodField()
+    failure_count = serializers.IntegerField()
+    assignee = serializers.UUIDField(source="alert.assignee_id", allow_null=True)
+    opened_at = serializers.DateTimeField(source="alert.opened_at")
+    last_failure_at = serializers.DateTimeField()
+    acknowledged_at = serializers.DateTimeField(source="alert.acknowledged_at", allow_null=True)
+    closed_at = serializers.DateTimeField(source="alert.closed_at", allow_null=True)
 
-    class Meta:
-        model = Alert
-        fields = [
-            "id", "status", "priority", "triage_priority", "job_names", "monitors", "failure_count", "assignee",
-            "opened_at", "last_failure_at", "acknowledged_at", "closed_at",
-        ]  # fmt: skip
+    def get_priority(self, digest: Digest) -> str | None:
+        return digest.alert.priority or None
 
-    def get_priority(self, alert: Alert) -> str | None:
-        return alert.priority or None
+    def get_job_names(self, digest: Digest) -> list[str]:
+        return sorted({job.name for job in digest.jobs})
 
-    def get_job_names(self, alert: Alert) -> list[str]:
-        return sorted({origin.job.name for origin in alert.origins.all() if origin.job})
-
-    @extend_schema_field(Named(many=True))
-    def get_monitors(self, alert: Alert) -> list[dict[str, Any]]:
+    @extend_schema_field(AlertMonitorSerializer(many=True))
+    def get_monitors(self, digest: Digest) -> list[dict[str, Any]]:
         return [
             {"id": link.monitor_id, "name": link.monitor.name, "status": link.status}
-            for link in alert.monitor_links.all()
+            for link in digest.monitor_links
         ]
 
 
@@ -52,46 +63,91 @@ class AlertChange(serializers.Serializer):
     assignee = VisibleRelation(queryset=User.objects.all(), allow_null=True, required=False)
     comment = serializers.CharField(required=False)
 
-    @transaction.atomic
-    def apply(self, user: Any, alerts: list[Alert]) -> None:
-        self.is_valid(raise_exception=True)
-        values = self.validated_data
-        if "comment" in values:
-            responding.comment(user, alerts, values["comment"])
-        if "assignee" in values:
-            responding.assign(user, alerts, values["assignee"])
-        if "triage_priority" in values:
-            responding.set_triage_priority(user, alerts, values["triage_priority"])
-        if "status" in values:
-            responding.set_status(user, alerts, values["status"], values.get("monitors"))
+
+class BulkChange(AlertChange):
+    ids = serializers.ListField(child=serializers.UUIDField(), min_length=1, max_length=MAX_AT_ONCE)
 
 
-class AlertFilter(filters.FilterSet):
-    class Meta:
-        model = Alert
-        fields = ["status", "priority", "triage_priority"]
+class TimelineEntrySerializer(serializers.Serializer):
+    at = serializers.DateTimeField()
+    kind = serializers.CharField()
+    actor = serializers.CharField()
+    text = serializers.CharField(help_text="The new value, or the comment.")
+    sentence = serializers.CharField()
 
 
-class AlertViewSet(ReadViewSet):
-    queryset = Alert.objects.defer("memory")
+class FateSerializer(serializers.Serializer):
+    """`audience`, `target` and `error` are null for an audience that the caller may not see."""
+
+    id = serializers.UUIDField()
+    type = serializers.CharField()
+    channel = serializers.CharField()
+    audience = Named(allow_null=True)
+    target = serializers.CharField(allow_null=True)
+    state = serializers.ChoiceField(Delivery.State.choices)
+    tries = serializers.IntegerField()
+    error = serializers.CharField(allow_null=True)
+    created_at = serializers.DateTimeField()
+    finished_at = serializers.DateTimeField(allow_null=True)
+    next_try_at = serializers.DateTimeField(allow_null=True)
+    message = serializers.JSONField(allow_null=True, help_text="Only for callers with all domains.")
+
+
+def _one_page(name: str, rows: type[serializers.Serializer]) -> type[serializers.Serializer]:
+    fields = {"results": rows(many=True), "next": serializers.URLField(allow_null=True)}
+    return type(name, (serializers.Serializer,), fields)
+
+
+AlertsPage = _one_page("ChangedAlerts", AlertSerializer)
+TimelinePage = _one_page("Timeline", TimelineEntrySerializer)
+FatesPage = _one_page("AlertDeliveries", FateSerializer)
+
+
+class AlertViewSet(GatedViewSet):
+    queryset = Alert.objects.all()
     serializer_class = AlertSerializer
+    filter_backends = [DjangoFilterBackend]
     filterset_class = AlertFilter
 
-    def get_queryset(self) -> QuerySet:
-        user = self.request.user
-        return (
-            super()
-            .get_queryset()
-            .prefetch_related(
-                Prefetch("origins", visible(user, AlertOrigin).select_related("job")),
-                Prefetch("monitor_links", visible(user, AlertMonitor).select_related("monitor")),
-            )
-        )
+    def list(self, request: Request) -> Response:
+        alerts = self.paginate_queryset(self.filter_queryset(self.get_queryset())) or []
+        return self.get_paginated_response(AlertSerializer(digests(request.user, alerts), many=True).data)
+
+    def retrieve(self, request: Request, pk: str) -> Response:
+        return Response(AlertSerializer(digests(request.user, [self.get_object()])[0]).data)
 
     @extend_schema(request=AlertChange)
     def partial_update(self, request: Request, pk: str) -> Response:
-        AlertChange(data=request.data, context={"request": request}).apply(request.user, [self.get_object()])
-        return self.retrieve(request)
+        respond(request.user, [self.get_object()], self._valid(AlertChange))
+        return self.retrieve(request, pk)
+
+    @extend_schema(request=BulkChange, responses=AlertsPage)
+    @action(detail=False, methods=["post"])
+    def bulk(self, request: Request) -> Response:
+        """Changes every alert in `ids`, or none."""
+        changes = self._valid(BulkChange)
+        chosen = self.get_queryset().filter(pk__in=changes["ids"]).order_by("-pk")
+        if missing := set(changes["ids"]) - {alert.pk for alert in chosen}:
+            raise NotFound(f"There is no alert {min(missing)}.")
+        respond(request.user, chosen, changes)
+        return Response(AlertsPage({"results": digests(request.user, [*chosen.all()]), "next": None}).data)
+
+    @extend_schema(responses=TimelinePage)
+    @action(detail=True)
+    def timeline(self, request: Request, pk: str) -> Response:
+        return Response(
+            TimelinePage({"results": timeline(request.user, self.get_object()), "next": None}).data
+        )
+
+    @extend_schema(responses=FatesPage)
+    @action(detail=True)
+    def deliveries(self, request: Request, pk: str) -> Response:
+        return Response(FatesPage({"results": fates(request.user, self.get_object()), "next": None}).data)
+
+    def _valid(self, shape: type[serializers.Serializer]) -> dict[str, Any]:
+        change = shape(data=self.request.data, context={"request": self.request})
+        change.is_valid(raise_exception=True)
+        return change.validated_data
 
 
 urlpatterns = api_routes({"alerts": AlertViewSet})

@@ -1,54 +1,62 @@
 from typing import Any
 
-from django_filters import rest_framework as filters
+from django_filters.rest_framework import DjangoFilterBackend
 from rest_framework import serializers
+from rest_framework.request import Request
+from rest_framework.response import Response
 
-from access.api.base import GatedSerializer, ReadViewSet
+from access.api.base import GatedViewSet
 from access.api.routing import api_routes
+from access.links import absolute
+from alerts.filters import FailureFilter
 from alerts.messages import failure_data
 from alerts.models import Failure
-from monitors.models import Monitor
+from alerts.verdicts import Explained, explain
 
 
-class FailureSerializer(GatedSerializer):
-    """The fields describe `failure_data` to the OpenAPI document."""
+class FailureSerializer(serializers.ModelSerializer):
+    """The fields describe `to_representation` to the OpenAPI document."""
 
     job_name = serializers.CharField(allow_null=True)
     run = serializers.CharField()
     table = serializers.CharField(allow_null=True)
+    alerts = serializers.ListField(child=serializers.UUIDField())
+    explanation = serializers.CharField(help_text="The verdict as a sentence.")
+    explanation_url = serializers.URLField(
+        allow_null=True, help_text="Its alert, or where to change the outcome."
+    )
 
     class Meta:
         model = Failure
         fields = [
             "id", "job", "job_name", "run", "subject", "condition", "table", "error", "url", "occurred_at",
-            "verdict", "verdicts",
+            "verdict", "verdicts", "alerts", "explanation", "explanation_url",
         ]  # fmt: skip
 
-    def to_representation(self, instance: Failure) -> dict[str, Any]:
-        seen = self.visible_ids(Monitor)
+    def to_representation(self, instance: Explained) -> dict[str, Any]:
+        reason = instance.reason
         return {
-            **failure_data(instance),
-            "verdicts": {pk: v for pk, v in instance.verdicts.items() if pk in seen},
+            **failure_data(instance.failure),
+            "verdicts": {str(each.monitor.pk): each.verdict for each in instance.by_monitor if each.monitor},
+            "alerts": instance.alert_ids,
+            "explanation": reason.sentence,
+            "explanation_url": absolute(reason.link_url) if reason.link_url else None,
         }
 
 
-class FailureFilter(filters.FilterSet):
-    job = filters.UUIDFilter()
-    job_name = filters.CharFilter("job__name")
-    run = filters.CharFilter("run_source_id")
-    alert = filters.UUIDFilter("alert_links__alert")
-    since = filters.IsoDateTimeFilter("arrived_at", "gte")
-
-    class Meta:
-        model = Failure
-        fields = ["condition", "verdict", "subject"]
-
-
-class FailureViewSet(ReadViewSet):
+class FailureViewSet(GatedViewSet):
     queryset = Failure.objects.prefetch_related("job")
     serializer_class = FailureSerializer
+    filter_backends = [DjangoFilterBackend]
     filterset_class = FailureFilter
     ordering = ["-arrived_at", "-id"]
+
+    def list(self, request: Request) -> Response:
+        failures = self.paginate_queryset(self.filter_queryset(self.get_queryset())) or []
+        return self.get_paginated_response(FailureSerializer(explain(request.user, failures), many=True).data)
+
+    def retrieve(self, request: Request, pk: str) -> Response:
+        return Response(FailureSerializer(explain(request.user, [self.get_object()])[0]).data)
 
 
 urlpatterns = api_routes({"failures": FailureViewSet})

@@ -1,0 +1,87 @@
+"""The filters that pages and the API share. Naming a hidden job or monitor finds nothing."""
+
+from typing import Any
+
+from django.db.models import Q, QuerySet
+from django.utils import timezone
+from django_filters import rest_framework as filters
+
+from access.gate import visible
+from alerts.models import Alert, AlertFailure, AlertMonitor, AlertOrigin, Failure, Silence, Status, Verdict
+from alerts.models.alert import OPEN_STATUSES
+from monitors.models import Priority, Triage
+
+ALERTED = (Verdict.OPENED, Verdict.JOINED)
+
+
+class ReaderFilter(filters.FilterSet):
+    @property
+    def user(self) -> Any:
+        return self.request.user
+
+
+class AlertFilter(ReaderFilter):
+    open = filters.BooleanFilter(method="by_openness")
+    status = filters.MultipleChoiceFilter(choices=Status.choices, distinct=False)
+    priority = filters.MultipleChoiceFilter(choices=Priority.choices, distinct=False)
+    triage_priority = filters.MultipleChoiceFilter(choices=Triage.choices, distinct=False)
+    job = filters.UUIDFilter(method="by_origin")
+    table = filters.UUIDFilter(method="by_origin")
+    integration = filters.UUIDFilter("job__integration", method="by_origin")
+    monitor = filters.UUIDFilter(method="by_monitor")
+    assignee = filters.UUIDFilter()
+    unassigned = filters.BooleanFilter("assignee", "isnull")
+    since = filters.IsoDateTimeFilter("opened_at", "gte")
+    search = filters.CharFilter(method="by_name", help_text="Part of a job's or table's name.")
+
+    def by_openness(self, alerts: QuerySet[Alert], _: str, is_open: bool) -> QuerySet[Alert]:
+        return (
+            alerts.filter(status__in=OPEN_STATUSES) if is_open else alerts.exclude(status__in=OPEN_STATUSES)
+        )
+
+    def by_origin(self, alerts: QuerySet[Alert], path: str, value: Any) -> QuerySet[Alert]:
+        return self._from(alerts, Q((path, value)))
+
+    def by_name(self, alerts: QuerySet[Alert], _: str, text: str) -> QuerySet[Alert]:
+        return self._from(alerts, Q(job__name__icontains=text) | Q(table__name__icontains=text))
+
+    def by_monitor(self, alerts: QuerySet[Alert], _: str, pk: Any) -> QuerySet[Alert]:
+        return alerts.filter(pk__in=visible(self.user, AlertMonitor).filter(monitor=pk).values("alert"))
+
+    def _from(self, alerts: QuerySet[Alert], origins: Q) -> QuerySet[Alert]:
+        return alerts.filter(pk__in=visible(self.user, AlertOrigin).filter(origins).values("alert"))
+
+
+class FailureFilter(ReaderFilter):
+    job = filters.UUIDFilter()
+    job_name = filters.CharFilter("job__name")
+    integration = filters.UUIDFilter("job__integration")
+    run = filters.CharFilter("run_source_id")
+    alert = filters.UUIDFilter(method="by_alert")
+    alerted = filters.BooleanFilter(method="by_outcome", help_text="Whether it opened or joined an alert.")
+    since = filters.IsoDateTimeFilter("arrived_at", "gte")
+    search = filters.CharFilter(
+        method="by_text", help_text="Part of its job's name, subject, table or error."
+    )
+
+    class Meta:
+        model = Failure
+        fields = ["condition", "verdict", "subject"]
+
+    def by_alert(self, failures: QuerySet[Failure], _: str, pk: Any) -> QuerySet[Failure]:
+        return failures.filter(pk__in=AlertFailure.objects.filter(alert=pk).values("failure"))
+
+    def by_outcome(self, failures: QuerySet[Failure], _: str, alerted: bool) -> QuerySet[Failure]:
+        return failures.filter(verdict__in=ALERTED) if alerted else failures.exclude(verdict__in=ALERTED)
+
+    def by_text(self, failures: QuerySet[Failure], _: str, text: str) -> QuerySet[Failure]:
+        places = [(f"{name}__icontains", text) for name in ("job__name", "subject", "table", "error")]
+        return failures.filter(Q(*places, _connector=Q.OR))
+
+
+class SilenceFilter(ReaderFilter):
+    ended = filters.BooleanFilter(method="by_end")
+
+    def by_end(self, silences: QuerySet[Silence], _: str, ended: bool) -> QuerySet[Silence]:
+        is_over = Q(ends_at__lte=timezone.now())
+        return silences.filter(is_over if ended else ~is_over)

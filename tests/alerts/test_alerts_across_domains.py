@@ -1,0 +1,60 @@
+"""One alert holds a finance job and a job that finance may not see."""
+
+import json
+from types import SimpleNamespace
+
+import pytest
+
+from tests.support.driver import run_event
+
+
+@pytest.fixture
+def world(api, etl, receiver):
+    finance = api.create("domains/", name="finance", tags=["finance"])
+    api.push_job(etl, "ledger", ["finance"])
+    receiver.reply = lambda request: (410, "no hidden-hook here")
+    audience = api.audience(f"{receiver.url}/hidden-hook", name="hidden-audience")
+    monitor = api.monitor(etl, audience, name="hidden-monitor", grouping={"mode": "group_into_open_alert"})
+    for job in ("hidden-job", "ledger", "hidden-job"):
+        api.push_runs(etl, run_event(job, error=f"{job} broke"))
+    [alert] = api.list("alerts/")
+    reader = api.user("responder", domains=[finance["id"]])
+    return SimpleNamespace(alert=alert, monitor=monitor, reader=reader, finance=finance)
+
+
+def test_counts_and_titles_are_the_readers_own(world):
+    [seen] = world.reader.list("alerts/")
+    assert (world.alert["failure_count"], seen["failure_count"]) == (3, 1)
+    assert (seen["title"], seen["job_names"], seen["monitors"]) == ("ledger failed", ["ledger"], [])
+    assert seen["last_failure_at"] < world.alert["last_failure_at"]
+
+
+def test_a_delivery_to_a_hidden_audience_shows_only_its_fate(world):
+    [fate] = world.reader.list(f"alerts/{world.alert['id']}/deliveries/")
+    assert (fate["channel"], fate["state"]) == ("webhook", "undeliverable")
+    assert [fate[name] for name in ("audience", "target", "error", "message")] == [None] * 4
+
+
+def test_nothing_hidden_is_named(world):
+    own = f"alerts/{world.alert['id']}/"
+    for path in (own, f"{own}timeline/", f"{own}deliveries/", "failures/"):
+        assert "hidden-" not in json.dumps(world.reader.get(path)), path
+
+
+def test_a_filter_on_something_hidden_finds_nothing(world):
+    hidden_job = next(job["id"] for job in world.alert["jobs"] if job["name"] == "hidden-job")
+    for query in (f"job={hidden_job}", f"monitor={world.monitor['id']}", "search=hidden"):
+        assert world.reader.list(f"alerts/?{query}") == []
+
+
+def test_one_team_closing_leaves_the_other_paged(api, etl):
+    teams = []
+    for name in ("finance", "platform"):
+        domain = api.create("domains/", name=name, integrations=[etl["id"]])
+        api.monitor(etl, domain=domain["id"])
+        teams.append(api.user("responder", domains=[domain["id"]]))
+    api.push_runs(etl, run_event("orders"))
+    path = f"alerts/{api.list('alerts/')[0]['id']}/"
+    closed = teams[0].patch(path, status="fixed")
+    assert (closed["status"], [monitor["status"] for monitor in closed["monitors"]]) == ("open", ["fixed"])
+    assert teams[1].patch(path, status="fixed")["status"] == "fixed"
