@@ -58,7 +58,7 @@ class Sender:
             del self.in_flight[future]
         for delivery in claimed:
             future = self.threads.submit(
-                _send, delivery, recipients[delivery.recipient_id], receipts.get(delivery.thread, {})
+                send_one, delivery, recipients[delivery.recipient_id], receipts.get(delivery.thread, {})
             )
             self.in_flight[future] = delivery
             future.add_done_callback(lambda _: self.on_finish())
@@ -134,7 +134,7 @@ def _first_receipts(deliveries: list[Delivery]) -> dict[str, Receipt]:
     return {thread: receipt for thread, receipt in sent.values_list("thread", "receipt") if receipt}
 
 
-def _send(delivery: Delivery, recipient: Recipient, first_receipt: Receipt) -> Receipt:
+def send_one(delivery: Delivery, recipient: Recipient, first_receipt: Receipt) -> Receipt:
     try:
         message = Message.model_validate(delivery.message)
         if not recipient.options.get("include_errors", True):

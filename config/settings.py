@@ -8,6 +8,7 @@ import django_stubs_ext
 import environ
 from cryptography.fernet import Fernet
 
+from config.channels import *  # noqa: F403
 from config.home import data_folder, stored_secret
 from config.sign_in import *  # noqa: F403
 from config.sign_in import SIGN_IN_APPS, SIGN_IN_MIDDLEWARE
