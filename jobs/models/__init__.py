@@ -1,5 +1,6 @@
 from jobs.models.integration import Integration, IntegrationType
 from jobs.models.job import Job, JobTag, Task
 from jobs.models.run import Run, Step
+from jobs.models.source_state import Cue, GuessedAttempts, SourceState
 
-__all__ = ["Integration", "IntegrationType", "Job", "JobTag", "Run", "Step", "Task"]
+__all__ = ["Cue", "GuessedAttempts", "SourceState", "Integration", "IntegrationType", "Job", "JobTag", "Run", "Step", "Task"]
