@@ -1,4 +1,5 @@
 # Each registers its kinds of inbox entry, and lists its routes as `urlpatterns`.
 MODULES = [
     "pipeline.intake.jobs",
+    "pipeline.intake.reports",
 ]
