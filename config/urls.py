@@ -8,9 +8,11 @@ from pipeline.intake import MODULES as INTAKE
 MODULES = [
     *INTAKE,
     "access.api.keys",
+    "access.api.profile",
     "access.api.users",
     "alerts.api.alerts",
     "alerts.api.failures",
+    "alerts.api.silences",
     "audiences.api.audiences",
     "jobs.api.integrations",
     "jobs.api.jobs",
