@@ -7,6 +7,7 @@ from django.core.exceptions import ValidationError
 from pydantic import SecretStr
 
 from access.ids import derived_id
+from access.links import absolute
 from access.text import MASK
 from access.validation import validated
 from audiences.channels import CHANNELS
@@ -85,6 +86,11 @@ def _meant(entry: Mapping[str, Any], stored: list[Recipient]) -> Recipient | Non
         return next((r for r in stored if r.fingerprint == fingerprint), None)
     alike = [r for r in stored if (r.channel, r.label) == (channel, target)]
     return next((r for r in alike if r.pk == entry.get("id")), alike[0] if alike else None)
+
+
+def callback_url(recipient: Recipient) -> str:
+    """Where the service at the other end tells us what people did, if it can."""
+    return absolute(f"/hooks/pagerduty/{recipient.pk}") if recipient.channel == "pagerduty" else ""
 
 
 def shown_options(recipient: Recipient) -> dict[str, Any]:

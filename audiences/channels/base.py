@@ -44,6 +44,7 @@ class Options(BaseModel):
 class Channel:
     name: ClassVar[str]
     title: ClassVar[str]
+    icon: ClassVar[str]
     target_title: ClassVar[str]
     target_help: ClassVar[str] = ""
     options: ClassVar[type[Options]] = Options

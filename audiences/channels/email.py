@@ -23,6 +23,7 @@ _NOT_AN_ADDRESS = "Give one mail address, such as data-team@example.com."
 class Email(Channel):
     name = "email"
     title = "Email"
+    icon = "mail"
     target_title = "Address"
     concurrency = 8
 

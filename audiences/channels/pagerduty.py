@@ -31,6 +31,7 @@ class PagerDutyOptions(Options):
 class PagerDuty(Channel):
     name = "pagerduty"
     title = "PagerDuty"
+    icon = "bell-ringing"
     target_title = "Routing key"
     target_help = "The 32-character integration key of an Events API v2 integration."
     options = PagerDutyOptions

@@ -33,6 +33,7 @@ _SIGNS = {
 class Slack(Channel):
     name = "slack"
     title = "Slack"
+    icon = "brand-slack"
     target_title = "Webhook URL or channel"
     target_help = "An incoming webhook's URL or, for the bot, a #channel, a channel ID or a member ID."
     concurrency = 1

@@ -20,6 +20,7 @@ _PLAINER = str.maketrans({"…": "...", "·": "-", "`": "'", "’": "'", "‘": 
 class Sms(Channel):
     name = "sms"
     title = "SMS"
+    icon = "message"
     target_title = "Phone number"
     target_help = "With its country code, such as +14155550123."
 

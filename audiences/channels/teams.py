@@ -17,6 +17,7 @@ _COLOURS = {"critical": "Attention", "error": "Attention", "warning": "Warning",
 class Teams(Channel):
     name = "teams"
     title = "Microsoft Teams"
+    icon = "brand-teams"
     target_title = "Workflow URL"
     target_help = "The URL of a Teams workflow that posts to a channel when a webhook request is received."
     concurrency = 1

@@ -23,6 +23,7 @@ class WebhookOptions(Options):
 class Webhook(Channel):
     name = "webhook"
     title = "Webhook"
+    icon = "webhook"
     target_title = "URL"
     target_help = "Gets JSON, signed as Standard Webhooks specifies."
     options = WebhookOptions

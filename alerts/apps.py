@@ -1,0 +1,11 @@
+from django.apps import AppConfig
+
+
+class AlertsConfig(AppConfig):
+    name = "alerts"
+
+    def ready(self) -> None:
+        from alerts.reporting import FAILURES
+        from audiences.reports.records import KINDS
+
+        KINDS[FAILURES.name] = FAILURES

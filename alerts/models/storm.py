@@ -1,0 +1,55 @@
+from django.db import models
+from django.db.models import Exists, OuterRef, Q
+
+from access.models import Guarded
+from access.scope import Scope
+from alerts.models.alert import Alert, AlertOrigin
+from audiences.models import Recipient
+
+
+class Storm(Guarded):
+    """The thread of summaries that one address gets in place of many alerts. It ends when they have all closed."""
+
+    recipient = models.ForeignKey(Recipient, on_delete=models.CASCADE, related_name="+")
+    thread = models.CharField(max_length=100, db_index=True)
+    started_at = models.DateTimeField()
+    last_folded_at = models.DateTimeField()
+    summaries = models.IntegerField(default=0)
+    told_at = models.DateTimeField(null=True, blank=True)
+    # As of the last summary.
+    severity = models.CharField(max_length=10, default="info")
+    due_at = models.DateTimeField(null=True, blank=True, db_index=True)
+    # When its alerts had first all closed. More may have been folded into it since.
+    ended_at = models.DateTimeField(null=True, blank=True)
+
+    def __str__(self) -> str:
+        return f"Storm of {self.started_at:%Y-%m-%d %H:%M} UTC"
+
+    def get_absolute_url(self) -> str:
+        return f"/storms/{self.pk}/"
+
+    @classmethod
+    def reach(cls, scope: Scope, action: str) -> Q:
+        return Q(Exists(FoldedAlert.objects.filter(FoldedAlert.reach(scope, "view"), storm=OuterRef("pk"))))
+
+
+class FoldedAlert(Guarded):
+    """An alert that one address hears of only in summaries. Its id is the thread that it would have had."""
+
+    storm = models.ForeignKey(Storm, on_delete=models.CASCADE, related_name="folded")
+    alert = models.ForeignKey(Alert, on_delete=models.CASCADE, related_name="folds")
+    title = models.TextField()
+    severity = models.CharField(max_length=10)
+    # What the address would think by now, had it got every message: open, acknowledged or closed.
+    standing = models.CharField(max_length=20, default="open")
+    # What the next summary has to say of it: new, repeated, or nothing.
+    untold = models.CharField(max_length=20, blank=True)
+
+    def __str__(self) -> str:
+        return self.title
+
+    @classmethod
+    def reach(cls, scope: Scope, action: str) -> Q:
+        return Q(
+            Exists(AlertOrigin.objects.filter(AlertOrigin.reach(scope, "view"), alert=OuterRef("alert")))
+        )

@@ -1,0 +1,78 @@
+"""What a person's word in PagerDuty does to the alerts behind an incident."""
+
+import hashlib
+import hmac
+from datetime import datetime
+from uuid import UUID
+
+from access.text import one_line
+from alerts.models.storm import FoldedAlert
+from alerts.responding import set_status_from_outside
+from audiences.channels.pagerduty import REFERENCE, REFERENCE_LENGTH
+from audiences.models import Delivery, Recipient
+from jobs.formats.base import Shape, Time
+
+_STATUSES = {"incident.acknowledged": "acknowledged", "incident.resolved": "fixed"}
+
+
+class Agent(Shape):
+    type: str | None = None
+    summary: str | None = None
+
+
+class Incident(Shape):
+    incident_key: str | None = None
+    title: str | None = None
+
+
+class Event(Shape):
+    event_type: str
+    occurred_at: Time
+    agent: Agent | None = None
+    data: Incident | None = None
+
+
+class PagerDutyWebhook(Shape):
+    event: Event
+
+
+def is_signed(recipient: Recipient, body: bytes, header: str) -> bool:
+    """The header lists several signatures while a secret is being rotated."""
+    secret = recipient.options.get("webhook_secret")
+    if not secret:
+        return False
+    expected = f"v1={hmac.new(secret.encode(), body, hashlib.sha256).hexdigest()}".encode()
+    return any(hmac.compare_digest(expected, given.strip().encode()) for given in header.split(","))
+
+
+def follow(recipient: Recipient, event: Event) -> None:
+    status = _STATUSES.get(event.event_type)
+    # Our own acknowledgements and resolves come back too, as do time-outs. Only a person's count.
+    if not (status and event.data and event.agent and event.agent.type == "user_reference"):
+        return
+    alert_ids = _alerts_behind(recipient, event.data, event.occurred_at)
+    actor = one_line(f"{event.agent.summary or 'Someone'} in PagerDuty", 200)
+    if alert_ids:
+        set_status_from_outside(alert_ids, recipient.fingerprint, status, actor)
+
+
+def _alerts_behind(recipient: Recipient, incident: Incident, at: datetime) -> list[UUID]:
+    found = REFERENCE.search(incident.title or "")
+    start = found[1] if found else one_line(incident.incident_key or "")[:REFERENCE_LENGTH]
+    if len(start) < REFERENCE_LENGTH:
+        return []
+    # A range of hexadecimal keys, since neither database would use the index for LIKE.
+    paged = Delivery.objects.filter(
+        thread__range=(start.ljust(32, "0"), start.ljust(32, "f")),
+        recipient__fingerprint=recipient.fingerprint,
+    )
+    rings = [
+        d for d in paged.order_by("sequence") if d.message.get("action", "page") in ("page", "page_again")
+    ]
+    # A webhook can come late or twice. It says nothing of a page that was sent after it.
+    if not rings or (len(rings) > 1 and rings[-1].created_at > at):
+        return []
+    if rings[0].alert_id:
+        return [rings[0].alert_id]
+    summarised = FoldedAlert.objects.filter(storm__thread=rings[0].thread).exclude(untold="new")
+    return list(summarised.values_list("alert", flat=True))

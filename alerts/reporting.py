@@ -1,0 +1,42 @@
+"""Failures as a kind of record that reports can be about."""
+
+from django.db.models import F
+
+from alerts.models import Failure
+from audiences.message import Item
+from audiences.reports.records import JOB_FIELDS, Field, Record, RecordKind
+from jobs.conditions import LABELS, Condition
+
+
+def _items(failures: list[Record]) -> dict[object, list[Item]]:
+    return {
+        failure["id"]: [
+            Item(
+                title=f"{LABELS[failure['condition']]}: {failure['subject'] or failure['job']}",
+                detail=failure["table"],
+                error=failure["error"],
+                url=failure["url"],
+            )
+        ]
+        for failure in failures
+    }
+
+
+FAILURES = RecordKind(
+    "failure",
+    "Failure",
+    Failure,
+    {
+        **JOB_FIELDS,
+        "condition": Field(F("condition"), choices=Condition.values),
+        "run": Field(F("run_source_id")),
+        "subject": Field(F("subject")),
+        "table": Field(F("table")),
+        "error": Field(F("error")),
+        "url": Field(F("url")),
+        "time": Field(F("occurred_at"), "time"),
+    },
+    _items,
+    run="run_id",
+    recent_by="arrived_at",
+)

@@ -1,0 +1,147 @@
+"""Tells someone, by another route, of messages that were refused or are stuck."""
+
+import logging
+from collections import defaultdict
+from datetime import datetime, timedelta
+
+from django.db.models import Q, QuerySet
+from django.utils import timezone
+
+from access.gate import scope_of
+from access.ids import derived_id
+from access.links import absolute
+from access.locks import exclusively
+from access.models import User
+from audiences.channels import CHANNELS
+from audiences.message import Item, Link, Message
+from audiences.models import Delivery, Recipient
+from audiences.models.pace import Pace
+from audiences.models.subscription import OWN_ADDRESSES
+from audiences.outbox import delivery_for, enqueue
+from audiences.recipients import personal_recipients
+
+logger = logging.getLogger(__name__)
+
+STUCK_AFTER = timedelta(minutes=5)
+# The quiet after a notice, by how many the last four hours saw. What fails meanwhile joins the next one.
+QUIET_MINUTES = (0, 1, 2, 5, 15, 30, 60)
+MEMORY = timedelta(hours=4)
+MAX_READ, MAX_LISTED, MAX_TITLES = 500, 20, 5
+_PACE = derived_id("fallback")
+
+
+def tell_of_trouble() -> None:
+    now = timezone.now()
+    if not (any(part.exists() for part in _untold(now)) and _is_time(_pace(), now)):
+        return
+    with exclusively("fallback"):
+        pace = _pace()
+        parts = _untold(now)
+        troubled = [d for part in parts for d in part.select_related("recipient__audience")[:MAX_READ]]
+        if not (troubled and _is_time(pace, now)):
+            return
+        uncounted = 0
+        for part in parts:
+            # On PostgreSQL, one that fails between the read and this is at least counted.
+            uncounted += part.update(trouble_told=True)
+        notices = _notices(troubled, max(0, uncounted - len(troubled)))
+        if not notices:
+            logger.error("%s messages were not delivered, and there is no other route to say so", uncounted)
+            return
+        enqueue(notices)
+        pace.note(now, keep=len(QUIET_MINUTES) - 1)
+        pace.save()
+
+
+def _untold(now: datetime) -> list[QuerySet[Delivery]]:
+    untold = Delivery.objects.filter(trouble_told=False)
+    return [
+        untold.filter(state=Delivery.State.UNDELIVERABLE),
+        # One that has not failed yet only waits its turn, as after a restart.
+        untold.filter(state=Delivery.State.PENDING, created_at__lte=now - STUCK_AFTER).exclude(error=""),
+    ]
+
+
+def _pace() -> Pace:
+    return Pace.objects.filter(pk=_PACE).first() or Pace(pk=_PACE)
+
+
+def _is_time(pace: Pace, now: datetime) -> bool:
+    return not pace.within(timedelta(minutes=QUIET_MINUTES[pace.within(MEMORY, now)]), now)
+
+
+def _notices(troubled: list[Delivery], unread: int) -> list[Delivery]:
+    broken = {delivery.recipient.fingerprint for delivery in troubled}
+    down = {delivery.lane for delivery in troubled if delivery.state == Delivery.State.PENDING}
+
+    def works(recipient: Recipient) -> bool:
+        channel = CHANNELS[recipient.channel]
+        return not (
+            recipient.fingerprint in broken
+            or channel.lane(recipient.fingerprint) in down
+            or channel.missing_set_up(recipient.target)
+        )
+
+    routes = list(filter(works, Recipient.objects.filter(audience__is_fallback=True)))
+    routes = routes or [route for own in _admins_routes() if (route := next(filter(works, own), None))]
+    message = _message(troubled, unread)
+    # A notice that fails is itself never reported, which could go round for ever.
+    return [delivery_for(r, message, trouble_told=True) for r in {r.fingerprint: r for r in routes}.values()]
+
+
+def _admins_routes() -> list[list[Recipient]]:
+    admins = Q(is_superuser=True) | Q(groups__name="admin") | Q(teams__groups__name="admin")
+    addresses = [
+        [(channel, getattr(user, own)) for channel, own in OWN_ADDRESSES.items()]
+        for user in User.objects.filter(admins, is_active=True).distinct()
+        if scope_of(user).all_domains
+    ]
+    found = personal_recipients(address for own in addresses for address in own)
+    return [[found[address] for address in own if address in found] for own in addresses]
+
+
+def _message(troubled: list[Delivery], unread: int) -> Message:
+    by_address = defaultdict(list)
+    for delivery in troubled:
+        by_address[delivery.recipient.fingerprint].append(delivery)
+    groups, count = list(by_address.values()), len(troubled) + unread
+    place = _name(troubled[0].recipient) if len(groups) == 1 else f"{len(groups):,} recipients"
+    listed = [delivery for group in groups[:MAX_LISTED] for delivery in group[:MAX_TITLES]]
+    return Message(
+        type="delivery.failed",
+        title=f"Tocsin could not deliver {f'{count:,} messages' if count > 1 else 'a message'} to {place}",
+        summary="Those meant to hear of this have not. A refused message is given up, and a stuck one is still being tried.",
+        items=[_item(delivery) for delivery in listed],
+        omitted=count - len(listed),
+        links=[Link(label="Open the audiences", url=absolute("/audiences/"))],
+        data={
+            "count": count,
+            "deliveries": [
+                {
+                    "id": delivery.pk,
+                    "alert": delivery.alert_id,
+                    "channel": delivery.recipient.channel,
+                    "target": delivery.recipient.label,
+                    "state": delivery.state,
+                    "error": delivery.error,
+                }
+                for delivery in listed
+            ],
+        },
+    )
+
+
+def _item(delivery: Delivery) -> Item:
+    lost, audience = Message.model_validate(delivery.message), delivery.recipient.audience
+    fate = "Stuck on its way to" if delivery.state == Delivery.State.PENDING else "Not delivered to"
+    return Item(
+        title=lost.title,
+        detail=f"{fate} {_name(delivery.recipient)}{f', in {audience}' if audience else ''}",
+        error=delivery.error,
+        # Other messages' links can be personal and signed.
+        url=lost.url if delivery.alert_id else "",
+    )
+
+
+def _name(recipient: Recipient) -> str:
+    return f"{CHANNELS[recipient.channel].title} {recipient.label}"

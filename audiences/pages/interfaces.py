@@ -1,0 +1,75 @@
+"""The picker of jobs, groups and tags on the subscription form."""
+
+from typing import Any, NamedTuple
+
+from django import forms
+from django.views.generic import TemplateView
+
+from access.gate import visible
+from access.pages.base import Gated
+from audiences.subscribing import MAX_INTERFACES
+from jobs.models import Integration, Job, JobTag
+
+JOBS_OFFERED, NAMES_OFFERED = 30, 5
+
+
+class Choice(NamedTuple):
+    field: str
+    value: object
+    label: str
+    note: str
+    is_chosen: bool = False
+
+
+class Names(forms.MultipleChoiceField):
+    def valid_value(self, value: str) -> bool:
+        return value.isprintable()
+
+
+class InterfacesForm(forms.Form):
+    integration = forms.ModelChoiceField(None, label="Platform", required=False, empty_label="All platforms")
+    jobs = forms.ModelMultipleChoiceField(None, required=False)
+    groups = Names(required=False)
+    tags = Names(required=False)
+    q = forms.CharField(required=False, max_length=200)
+
+    def __init__(self, user: Any, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.fields["integration"].queryset = visible(user, Integration)  # type: ignore[attr-defined]
+        self.fields["jobs"].queryset = visible(user, Job).select_related("integration")  # type: ignore[attr-defined]
+
+
+def interfaces(user: Any, data: Any) -> list[Choice]:
+    """Those ticked in the form's data, then a few more that match its search."""
+    form = InterfacesForm(user, data=data)
+    form.is_valid()
+    chosen, search = form.cleaned_data, form.cleaned_data.get("q", "")
+    jobs = visible(user, Job)
+    if chosen.get("integration"):
+        jobs = jobs.filter(integration=chosen["integration"])
+    tags = JobTag.objects.filter(job__in=jobs, tag__contains=search.casefold()).values_list("tag", flat=True)
+    groups = jobs.filter(group__icontains=search).exclude(group="").values_list("group", flat=True)
+    named = jobs.filter(name__icontains=search).select_related("integration").order_by("name", "id")
+    ticked = _choices(*(chosen.get(name, [])[:MAX_INTERFACES] for name in ("jobs", "groups", "tags")))
+    offered = _choices(
+        named[:JOBS_OFFERED],
+        groups.order_by("group").distinct()[:NAMES_OFFERED],
+        tags.order_by("tag").distinct()[:NAMES_OFFERED],
+    )
+    return [*(c._replace(is_chosen=True) for c in ticked), *(c for c in offered if c not in ticked)]
+
+
+def _choices(jobs: Any, groups: Any, tags: Any) -> list[Choice]:
+    return [
+        *(Choice("tags", tag, tag, "tag") for tag in tags),
+        *(Choice("groups", group, group, "group") for group in groups),
+        *(Choice("jobs", job.pk, str(job), f"job on {job.integration}") for job in jobs),
+    ]
+
+
+class Interfaces(Gated, TemplateView):
+    model = Job
+    template_name = "audiences/interface_choices.html"
+
+    def get_context_data(self, **kwargs: Any) -> dict[str, Any]:
+        return {"interfaces": interfaces(self.request.user, self.request.GET)}

@@ -1,0 +1,157 @@
+from typing import Any
+
+from django import forms
+from django.contrib.auth.decorators import login_not_required
+from django.core.signing import BadSignature
+from django.db import transaction
+from django.db.models import Prefetch, QuerySet
+from django.http import Http404, HttpRequest, HttpResponse
+from django.shortcuts import render
+from django.urls import path
+from django.views.decorators.cache import never_cache
+from django.views.decorators.csrf import csrf_exempt
+
+from access.gate import require, visible
+from access.pages.base import ActionPage, FormPage, Gated, ListPage
+from audiences.channels import CHANNELS
+from audiences.models.report import Report
+from audiences.models.subscription import OWN_ADDRESSES, Subscription
+from audiences.pages.interfaces import Interfaces, InterfacesForm, interfaces
+from audiences.subscribing import ADDRESS_NAMES, pause_or_end, save_subscription, signed_id
+from jobs.models import Job
+
+
+class Own(Gated):
+    model = Subscription
+
+    def get_queryset(self) -> QuerySet:
+        user = self.request.user
+        own = super().get_queryset().filter(user=user).select_related("report", "integration")
+        return own.prefetch_related(Prefetch("jobs", visible(user, Job).order_by("name")))
+
+
+class SubscriptionList(Own, ListPage):
+    ordering = ("id",)
+    template_name = "audiences/subscriptions.html"
+
+    def get_context_data(self, **kwargs: Any) -> dict[str, Any]:
+        context = super().get_context_data(**kwargs)
+        used = sorted({name for subscription in context["page"] for name in subscription.channels})
+        return {
+            **context,
+            "problems": list(filter(None, (_problem(self.request.user, name) for name in used))),
+        }
+
+
+def _problem(user: Any, channel: str) -> str:
+    address = getattr(user, OWN_ADDRESSES[channel])
+    return (
+        CHANNELS[channel].missing_set_up(address)
+        if address
+        else f"Your profile has no {ADDRESS_NAMES[channel]}."
+    )
+
+
+class SubscriptionForm(InterfacesForm):
+    reports = forms.ModelMultipleChoiceField(
+        Report.objects.filter(is_enabled=True).select_related("capability"),
+        to_field_name="slug",
+        error_messages={"required": "Choose a report."},
+    )
+
+    def __init__(self, user: Any, **kwargs: Any) -> None:
+        super().__init__(user, **kwargs)
+        self.fields["channels"] = forms.MultipleChoiceField(
+            label="Send by",
+            choices=[
+                (name, f"{CHANNELS[name].title} ({getattr(user, own) or f'no {ADDRESS_NAMES[name]} yet'})")
+                for name, own in OWN_ADDRESSES.items()
+            ],
+            widget=forms.CheckboxSelectMultiple,
+            error_messages={"required": "Choose at least one."},
+        )
+
+
+class EditSubscription(Own, FormPage):
+    form_class = SubscriptionForm
+    template_name = "audiences/subscription.html"
+    cancel_url = "/subscriptions/"
+
+    @property
+    def title(self) -> str:  # type: ignore[override]
+        return "Edit subscription" if self.object else "Subscribe"
+
+    def get_initial(self) -> dict[str, Any]:
+        if not (old := self.object):
+            asked = self.request.GET
+            return {
+                "reports": ["fail"],
+                "channels": ["email"],
+                "integration": asked.get("integration"),
+                "jobs": asked.getlist("jobs"),
+            }
+        return {
+            "reports": [old.report.slug],
+            "integration": old.integration_id,
+            "jobs": [job.pk for job in old.jobs.all()],
+            **{name: getattr(old, name) for name in ("groups", "tags", "channels")},
+        }
+
+    def get_form_kwargs(self) -> dict[str, Any]:
+        return {**super().get_form_kwargs(), "user": self.request.user}
+
+    def get_context_data(self, **kwargs: Any) -> dict[str, Any]:
+        context = super().get_context_data(**kwargs)
+        form = context["form"]
+        return {
+            **context,
+            "reports": form.fields["reports"].queryset,
+            "interfaces": interfaces(self.request.user, form.data if form.is_bound else form.initial),
+        }
+
+    @transaction.atomic
+    def save(self, form: SubscriptionForm) -> str:
+        for report in form.cleaned_data["reports"]:
+            save_subscription(
+                self.request.user, self.object or Subscription(), {**form.cleaned_data, "report": report}
+            )
+        return "/subscriptions/"
+
+
+class PauseOrEnd(Own, ActionPage):
+    def act(self) -> str:
+        wish = self.request.POST.get("do", "")
+        if wish == "unsubscribe":
+            require(self.request.user, "delete", self.object)
+        pause_or_end(self.object, wish)
+        return "/subscriptions/"
+
+
+# The signature stands in for a session, and a mail client's one-click POST carries no CSRF token.
+@csrf_exempt
+@never_cache
+@login_not_required
+def signed_link(request: HttpRequest, token: str) -> HttpResponse:
+    """Opening it changes nothing, so a link scanner cannot."""
+    try:
+        found = Subscription.objects.filter(pk=signed_id(token), user__is_active=True)
+    except BadSignature:
+        raise Http404 from None
+    if request.method == "POST" and (subscription := found.first()):
+        one_click = request.POST.get("List-Unsubscribe") == "One-Click"
+        pause_or_end(subscription, "unsubscribe" if one_click else request.POST.get("do", ""))
+    subscription = found.first()
+    jobs = subscription and visible(subscription.user, Job).filter(pk__in=subscription.jobs.values("pk"))
+    return render(
+        request, "audiences/signed_link.html", {"subscription": subscription, "jobs": list(jobs or ())}
+    )
+
+
+urlpatterns = [
+    path("subscriptions/", SubscriptionList.as_view()),
+    path("subscriptions/add/", EditSubscription.as_view()),
+    path("subscriptions/interfaces/", Interfaces.as_view()),
+    path("subscriptions/link/<str:token>/", signed_link),
+    path("subscriptions/<uuid:pk>/", EditSubscription.as_view()),
+    path("subscriptions/<uuid:pk>/act/", PauseOrEnd.as_view()),
+]

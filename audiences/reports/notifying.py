@@ -1,0 +1,116 @@
+"""Runs the subscribed reports on new records, and fills the outbox."""
+
+import logging
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from uuid import UUID
+
+from django.core.exceptions import ValidationError
+
+from access.gate import visible
+from access.models import User
+from audiences.message import Message
+from audiences.outbox import delivery_for, enqueue
+from audiences.recipients import personal_recipients
+from audiences.reports.records import Record, RecordKind
+from audiences.reports.rules import matching, rule_of
+from audiences.reports.subscribers import Readership, Subscriber, readerships
+from audiences.reports.wording import word
+from audiences.subscribing import signed_link
+from jobs.models import Job
+from lineage.models import Table
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(slots=True)
+class Event:
+    """A record's arrival. One about a table reaches the subscribers of the jobs that write the table."""
+
+    record_id: UUID
+    arrived_at: datetime
+    jobs: list[Job]
+    table: Table | None = None
+
+    @property
+    def about(self) -> Job | Table:
+        return self.table or self.jobs[0]
+
+
+@dataclass(slots=True)
+class _Telling:
+    once: str
+    message: Message
+    about: Job | Table
+    subscribers: list[Subscriber]
+
+
+def notify(kind: RecordKind, events: list[Event]) -> None:
+    """Call inside the transaction that stores the records, with each record only when it is new."""
+    if not events:
+        return
+    tellings = [
+        telling for readership in readerships(kind.name) for telling in _run(kind, readership, events)
+    ]
+    if not tellings:
+        return
+    seen = _seen_by_each(tellings)
+    wanted = [
+        (telling, subscriber, address)
+        for telling in tellings
+        for subscriber in telling.subscribers
+        if telling.about.pk in seen[subscriber.viewer]
+        for address in subscriber.addresses
+    ]
+    recipients = personal_recipients(address for _, _, address in wanted)
+    deliveries = []
+    for telling, subscriber, address in wanted:
+        if address in recipients:
+            telling.message.unsubscribe_url = signed_link(subscriber.subscription_id)
+            deliveries.append(delivery_for(recipients[address], telling.message, once=telling.once))
+    enqueue(deliveries)
+
+
+def _run(kind: RecordKind, readership: Readership, events: list[Event]) -> Iterator[_Telling]:
+    """One telling for each run, so that 200 failed tests are not 200 messages."""
+    report = readership.report
+    readers = {pk: readership.of(jobs) for pk, jobs in {e.about.pk: e.jobs for e in events}.items()}
+    awaited = {event.record_id: event for event in events if readers[event.about.pk]}
+    if not awaited:
+        return
+    try:
+        rule = rule_of(kind, report.filters)
+    except ValidationError:
+        logger.exception("The rule of the report %s is no longer valid", report.slug)
+        return
+    window = timedelta(hours=report.window_hours)
+    records = [
+        record
+        for record in matching(kind, rule, kind.model._default_manager.filter(pk__in=list(awaited)))
+        if record["time"] >= awaited[record["id"]].arrived_at - window
+    ]
+    together: dict[tuple[UUID, UUID | None], list[Record]] = defaultdict(list)
+    for record in sorted(records, key=lambda record: (record["time"], record["id"])):
+        together[awaited[record["id"]].about.pk, record["run_id"]].append(record)
+    items = kind.items(records)
+    for (pk, _), group in together.items():
+        last = max((awaited[record["id"]] for record in group), key=lambda event: event.arrived_at)
+        yield _Telling(
+            f"{report.pk}/{group[0]['id']}",
+            word(report, group, items, last.about.get_absolute_url()),
+            last.about,
+            [subscriber for subscriber in readers[pk] if subscriber.active_since <= last.arrived_at],
+        )
+
+
+def _seen_by_each(tellings: list[_Telling]) -> dict[User, set[UUID]]:
+    asked: dict[tuple[User, type[Job | Table]], set[UUID]] = defaultdict(set)
+    for telling in tellings:
+        for viewer in {subscriber.viewer for subscriber in telling.subscribers}:
+            asked[viewer, type(telling.about)].add(telling.about.pk)
+    seen: dict[User, set[UUID]] = defaultdict(set)
+    for (viewer, model), ids in asked.items():
+        seen[viewer].update(visible(viewer, model).filter(pk__in=ids).values_list("pk", flat=True))
+    return seen

@@ -1,0 +1,88 @@
+"""Follows the drain: stores the checks in a batch, whichever way they came."""
+
+from collections.abc import Iterator
+from uuid import UUID
+
+from access.ids import derived_id
+from access.text import clean_error, one_line, web_link
+from audiences.reports.checking import record_checks
+from audiences.reports.notifying import Event
+from jobs.formats.checks import CheckResult, PostedChecks, asserted_in
+from jobs.formats.openlineage import OpenLineageEvent
+from jobs.recording import Change
+from jobs.records import JobReport, Report, RunReport
+from lineage.models.check import Check
+from pipeline.drain import Batch
+
+_DBT_TESTS = ("test", "unit_test")
+_DBT_OUTCOMES = {"pass": "passed", "warn": "warned", "fail": "failed", "error": "errored"}
+
+
+def store_checks(batch: Batch) -> None:
+    found = [*_dbt_tests(batch), *_carried(batch)]
+    record_checks(
+        [check for check, _ in found],
+        [
+            Event(check.pk, change.arrival.at, [change.job])
+            for check, change in found
+            if change.arrival.route != "history"
+        ],
+    )
+
+
+def _dbt_tests(batch: Batch) -> Iterator[tuple[Check, Change]]:
+    for change in batch.changes:
+        for step in change.moved_steps:
+            if step.kind in _DBT_TESTS and step.status in _DBT_OUTCOMES:
+                check = Check(
+                    id=derived_id(step.pk, step.status),
+                    job_id=change.job.pk,
+                    run_id=step.run_id,
+                    source="dbt",
+                    name=step.name or step.source_id[:500],
+                    outcome=_DBT_OUTCOMES[step.status],
+                    table=step.table,
+                    detail=step.error,
+                    checked_at=step.ended_at or step.reported_at or change.arrival.at,
+                )
+                yield check, change
+
+
+def _carried(batch: Batch) -> Iterator[tuple[Check, Change]]:
+    changes: dict[tuple[UUID, str, str], Change] = {}
+    for _, integration, payload in batch.payloads:
+        if isinstance(payload, PostedChecks):
+            source, occasion, results = "api", payload.run, payload.checks
+        elif isinstance(payload, OpenLineageEvent) and payload.run and (payload.inputs or payload.outputs):
+            source, occasion, results = "openlineage", payload.run.run_id, list(asserted_in(payload))
+        else:
+            continue
+        for report in payload.reports() if results else ():
+            changes = changes or {_key(c.arrival.integration.pk, c.arrival.report): c for c in batch.changes}
+            change = changes[_key(integration.pk, report)]
+            for result in results:
+                yield _check(result, source, occasion, change), change
+
+
+def _key(integration_id: UUID, report: Report) -> tuple[UUID, str, str]:
+    job = report if isinstance(report, JobReport) else report.job
+    return integration_id, job.source_id, report.source_id if isinstance(report, RunReport) else ""
+
+
+def _check(result: CheckResult, source: str, occasion: str, change: Change) -> Check:
+    return Check(
+        id=derived_id(change.job.pk, occasion, result.name, result.table, result.column, result.outcome),
+        job_id=change.job.pk,
+        run_id=change.run.pk if change.run else None,
+        source=source,
+        name=one_line(result.name),
+        outcome=result.outcome,
+        dimension=one_line(result.dimension or "", 100),
+        table=one_line(result.table or "", 1500),
+        column=one_line(result.column or ""),
+        observed=result.observed,
+        expected=one_line(result.expected or ""),
+        detail=clean_error(result.detail),
+        url=web_link(result.url),
+        checked_at=result.checked_at or change.arrival.at,
+    )
