@@ -1,5 +1,7 @@
 # Each registers its kinds of inbox entry, and lists its routes as `urlpatterns`.
 MODULES = [
+    "pipeline.intake.checks",
     "pipeline.intake.jobs",
+    "pipeline.intake.pagerduty",
     "pipeline.intake.reports",
 ]
