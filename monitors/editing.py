@@ -1,17 +1,42 @@
-"""Every change to a monitor, whoever asks for it."""
+"""Every change to a monitor, whoever asks for it. Many monitors cost as few queries as one."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass
 from typing import Any
+from uuid import UUID
 
 from django.core.exceptions import PermissionDenied, ValidationError
 from django.db import transaction
+from django.utils import timezone
 
-from access.gate import guarded_write, may, require, set_related, visible
+from access.bulk import upsert
+from access.gate import may, permitted, require, visible
+from access.revision import touch
 from access.scope import Scope
 from access.validation import Conflict
 from audiences.models import Audience
-from jobs.models import Job
+from jobs.models import Integration, Job
 from monitors.models import Monitor, MonitorAudience
+
+FailureAudience = Monitor.failure_audiences.through
+_RELATIONS = [field.name for field in Monitor._meta.concrete_fields if field.is_relation]
+_EDITED = [f.name for f in Monitor._meta.concrete_fields if f.name not in ("id", "created_at", "created_by")]
+
+
+@dataclass
+class Edit:
+    """`monitor.version` is the one that its editor saw. Audiences left as None stay."""
+
+    monitor: Monitor
+    audiences: Sequence[MonitorAudience] | None = None
+    failure_audiences: Sequence[Audience] | None = None
+
+    def check(self) -> None:
+        """The checks that need no database, so that they run before the write lock is taken."""
+        self.monitor.full_clean(_RELATIONS, validate_unique=False, validate_constraints=False)
+        for link in self.audiences or ():
+            link.monitor = self.monitor
+            link.clean()
 
 
 def save_monitor(
@@ -19,26 +44,40 @@ def save_monitor(
     monitor: Monitor,
     audiences: Sequence[MonitorAudience] | None = None,
     failure_audiences: Iterable[Audience] | None = None,
-    *,
-    from_code: bool = False,
 ) -> Monitor:
-    """Checks and saves. `monitor.version` is the one the editor saw; audiences left as None stay."""
-    with guarded_write(user, monitor):
-        stored = Monitor.objects.select_for_update().filter(pk=monitor.pk).first()
-        if stored:
-            _check_edit(user, stored, monitor, from_code)
-        else:
-            monitor.created_by = user
-        _require_publisher(user, monitor)
-        monitor.full_clean()
-        _check_references(user, monitor, stored)
-        monitor.version += 1
-        monitor.save()
-        if audiences is not None:
-            _set_audiences(user, monitor, audiences)
-        if failure_audiences is not None:
-            set_related(user, monitor.failure_audiences, _usable(user, list(failure_audiences)))
+    require(user, *(("add", Monitor) if monitor._state.adding else ("change", monitor)))
+    edit = Edit(monitor, audiences, None if failure_audiences is None else list(failure_audiences))
+    edit.check()
+    store_edits(user, [edit])
     return monitor
+
+
+@transaction.atomic
+def store_edits(user: Any, edits: Sequence[Edit], *, from_code: bool = False) -> None:
+    """Saves checked edits, all or none. Rights are checked again after, so none is carried out of reach."""
+    monitors = [edit.monitor for edit in edits]
+    added = [monitor for monitor in monitors if monitor._state.adding]
+    changed = [monitor for monitor in monitors if not monitor._state.adding]
+    if added:
+        require(user, "add", Monitor)
+    _require_all(user, "change", changed)
+    stored = Monitor.objects.select_for_update().in_bulk([monitor.pk for monitor in changed])
+    _require_publisher(user, [*stored.values(), *monitors])
+    for monitor in changed:
+        _check_change(stored[monitor.pk], monitor, from_code)
+    _check_references(user, edits, stored)
+    now = timezone.now()
+    for monitor in added:
+        monitor.created_by, monitor.created_at = user, now
+    for monitor in monitors:
+        monitor.version, monitor.updated_at = monitor.version + 1, now
+    upsert(monitors, _EDITED)
+    _require_all(user, "add", added)
+    _require_all(user, "change", changed)
+    _store_audiences(user, edits)
+    touch()
+    for monitor in monitors:
+        monitor._state.adding = False
 
 
 def set_enabled(user: Any, monitor: Monitor, enabled: bool) -> None:
@@ -49,39 +88,45 @@ def set_enabled(user: Any, monitor: Monitor, enabled: bool) -> None:
             monitor.status = Monitor.Status.ENABLED
             save_monitor(user, monitor)
         return
-    _require_publisher(user, monitor)
     monitor.status = Monitor.Status.ENABLED if enabled else Monitor.Status.DISABLED
-    monitor.version += 1
-    monitor.save(update_fields=["status", "version", "updated_at"])
+    store_edits(user, [Edit(monitor)], from_code=True)
+
+
+def delete_monitor(user: Any, monitor: Monitor) -> None:
+    delete_monitors(user, [monitor])
 
 
 @transaction.atomic
-def delete_monitor(user: Any, monitor: Monitor, *, from_code: bool = False) -> None:
-    require(user, "delete", monitor)
-    _require_publisher(user, monitor)
-    _require_editable(monitor, from_code)
-    # Letting go of these lets them be deleted later.
-    monitor.status, monitor.integration = Monitor.Status.DELETED, None
-    monitor.save()
-    monitor.audience_links.all().delete()
-    monitor.failure_audiences.clear()
+def delete_monitors(user: Any, monitors: Sequence[Monitor], *, from_code: bool = False) -> None:
+    _require_all(user, "delete", monitors)
+    _require_publisher(user, monitors)
+    for monitor in monitors:
+        _require_editable(monitor, from_code)
+        # Letting go of the integration and the audiences lets them be deleted later.
+        monitor.status, monitor.integration, monitor.updated_at = Monitor.Status.DELETED, None, timezone.now()
+    upsert(monitors, ["status", "integration", "updated_at"])
+    _unlink(MonitorAudience.objects.filter(monitor__in=monitors))
+    _unlink(FailureAudience.objects.filter(monitor__in=monitors))
+    touch()
 
 
-def _check_edit(user: Any, stored: Monitor, monitor: Monitor, from_code: bool) -> None:
-    _require_publisher(user, stored)
-    _require_editable(stored, from_code)
-    if stored.version != monitor.version:
-        raise Conflict("Someone else changed this monitor while you were editing it.")
-    if (stored.type, stored.integration_id) != (monitor.type, monitor.integration_id):
-        raise ValidationError(
-            {"integration": "A monitor keeps its integration. Add another monitor instead."}
-        )
+def _require_all(user: Any, action: str, monitors: Sequence[Monitor]) -> None:
+    allowed = _allowed(user, action, monitors)
+    for monitor in monitors:
+        if monitor.pk not in allowed:
+            require(user, action, monitor)
 
 
-def _require_publisher(user: Any, monitor: Monitor) -> None:
-    if monitor.status == Monitor.Status.DRAFT or may(user, "publish", Monitor):
+def _allowed(user: Any, action: str, monitors: Sequence[Monitor]) -> set[UUID]:
+    rows = Monitor.objects.filter(pk__in={monitor.pk for monitor in monitors})
+    return set(permitted(user, action, rows).values_list("pk", flat=True))
+
+
+def _require_publisher(user: Any, monitors: Sequence[Monitor]) -> None:
+    published = [monitor for monitor in monitors if monitor.status != Monitor.Status.DRAFT]
+    if may(user, "publish", Monitor):
         return
-    if monitor._state.adding or not may(user, "publish", monitor):
+    if {monitor.pk for monitor in published} - _allowed(user, "publish", published):
         raise PermissionDenied("Your role lets you work on drafts only.")
 
 
@@ -92,17 +137,40 @@ def _require_editable(monitor: Monitor, from_code: bool) -> None:
         )
 
 
-def _check_references(user: Any, monitor: Monitor, stored: Monitor | None) -> None:
-    if monitor.integration is None:
-        return
-    if stored is None and not may(user, "view", monitor.integration):
+def _check_change(stored: Monitor, monitor: Monitor, from_code: bool) -> None:
+    _require_editable(stored, from_code)
+    if stored.version != monitor.version:
+        raise Conflict("Someone else changed this monitor while you were editing it.")
+    if (stored.type, stored.integration_id) != (monitor.type, monitor.integration_id):
+        raise ValidationError(
+            {"integration": "A monitor keeps its integration. Add another monitor instead."}
+        )
+
+
+def _check_references(user: Any, edits: Sequence[Edit], stored: dict[UUID, Monitor]) -> None:
+    integrations, audiences = set(), set()
+    for edit in edits:
+        monitor, before = edit.monitor, stored.get(edit.monitor.pk)
+        audiences |= {link.audience_id for link in edit.audiences or ()}
+        audiences |= {audience.pk for audience in edit.failure_audiences or ()}
+        if monitor.integration_id:
+            _check_picks(user, monitor, before)
+            if before is None:
+                integrations.add(monitor.integration_id)
+    if not _sees_all(user, Integration, integrations):
         raise ValidationError({"integration": "There is no such integration."})
-    kept = (
-        {ref.id for ref in stored.parsed_selection.jobs}
-        if stored and stored.domain_id == monitor.domain_id
-        else set()
-    )
-    picked = {ref.id for ref in monitor.parsed_selection.jobs if ref.id} - kept
+    if not _sees_all(user, Audience, audiences):
+        raise ValidationError({"audiences": "There is no such audience."})
+
+
+def _sees_all(user: Any, model: Any, ids: Collection[UUID]) -> bool:
+    return visible(user, model).filter(pk__in=ids).count() == len(ids)
+
+
+def _check_picks(user: Any, monitor: Monitor, stored: Monitor | None) -> None:
+    picked = _picked_ids(monitor)
+    if stored and stored.domain_id == monitor.domain_id:
+        picked -= _picked_ids(stored)
     if picked:
         jobs = visible(user, Job).filter(pk__in=picked, integration=monitor.integration)
         if monitor.domain:
@@ -113,17 +181,27 @@ def _check_references(user: Any, monitor: Monitor, stored: Monitor | None) -> No
             )
 
 
-def _set_audiences(user: Any, monitor: Monitor, links: Sequence[MonitorAudience]) -> None:
-    _usable(user, [link.audience for link in links])
-    monitor.audience_links.filter(audience__in=visible(user, Audience)).delete()
-    for link in links:
-        link.monitor = monitor
-        link.clean()
-    MonitorAudience.objects.bulk_create(links)
+def _picked_ids(monitor: Monitor) -> set[str]:
+    return {ref["id"] for ref in monitor.selection.get("jobs", ()) if "id" in ref}
 
 
-def _usable(user: Any, audiences: list[Audience]) -> list[Audience]:
-    ids = {audience.pk for audience in audiences}
-    if ids and visible(user, Audience).filter(pk__in=ids).count() != len(ids):
-        raise ValidationError({"audiences": "There is no such audience."})
-    return audiences
+def _store_audiences(user: Any, edits: Sequence[Edit]) -> None:
+    """Links to audiences that the user cannot see stay."""
+    seen = visible(user, Audience)
+    relinked = [edit.monitor.pk for edit in edits if edit.audiences is not None]
+    _unlink(MonitorAudience.objects.filter(monitor__in=relinked, audience__in=seen))
+    upsert([link for edit in edits for link in edit.audiences or ()])
+    relinked = [edit.monitor.pk for edit in edits if edit.failure_audiences is not None]
+    _unlink(FailureAudience.objects.filter(monitor__in=relinked, audience__in=seen))
+    FailureAudience.objects.bulk_create(
+        FailureAudience(monitor_id=edit.monitor.pk, audience_id=audience.pk)
+        for edit in edits
+        for audience in set(edit.failure_audiences or ())
+    )
+    for edit in edits:
+        vars(edit.monitor).pop("_prefetched_objects_cache", None)
+
+
+def _unlink(links: Any) -> None:
+    # `delete` would load each link and send its signal, which costs a query a link.
+    links._raw_delete(links.db)

@@ -4,18 +4,36 @@ import re
 from typing import Annotated, Any, Literal, Self
 from uuid import UUID
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, StringConstraints, model_validator
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    StringConstraints,
+    field_validator,
+    model_validator,
+)
 
 from jobs.records import tag_text
 
 Name = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=500)]
 Upper = BeforeValidator(lambda word: word.upper() if isinstance(word, str) else word)
+Lower = BeforeValidator(lambda word: word.lower() if isinstance(word, str) else word)
 Joiner = Annotated[Literal["OR", "AND"], Upper]
 Hours = Annotated[float, Field(gt=0, le=24 * 365)]
 
 
 class Strict(BaseModel):
     model_config = ConfigDict(extra="forbid", coerce_numbers_to_str=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def empty_means_unset(cls, given: Any) -> Any:
+        if isinstance(given, dict) and None in given.values():
+            return {
+                key: value for key, value in given.items() if value is not None or key not in cls.model_fields
+            }
+        return given
 
     def stored(self) -> dict[str, Any]:
         return self.model_dump(mode="json", exclude_defaults=True)
@@ -103,9 +121,16 @@ class Selection(Strict):
 
 
 class Grouping(Strict):
-    mode: Literal["group_into_open_alert", "no_grouping", "root_cause"] | None = None
+    mode: Annotated[Literal["group_into_open_alert", "no_grouping", "root_cause"], Lower] | None = None
     max_hours: Hours = 5
-    renotify_every_hours: Hours | Literal[-1] = 24
+    renotify_every_hours: float = Field(default=24, le=24 * 365, description="-1 means never.")
+
+    @field_validator("renotify_every_hours")
+    @classmethod
+    def is_positive_or_never(cls, hours: float) -> float:
+        if not (hours > 0 or hours == -1):
+            raise ValueError("Give a number of hours above 0, or -1 for never")
+        return hours
 
     @model_validator(mode="after")
     def hours_fit_the_mode(self) -> Self:

@@ -1,0 +1,151 @@
+"""Monitors as code, as `tocsin monitors` uses it."""
+
+from typing import Any
+
+from django.contrib.auth.decorators import login_not_required
+from django.http import HttpRequest, JsonResponse
+from django.urls import path
+from drf_spectacular.utils import extend_schema
+from rest_framework import serializers
+from rest_framework.decorators import action
+from rest_framework.request import Request
+from rest_framework.response import Response
+
+from access.api.base import GatedSerializer, Named, ReadViewSet
+from access.api.routing import api_routes
+from monitors.code.applying import apply, delete_namespace
+from monitors.code.converting import convert_to_browser, convert_to_code
+from monitors.code.exporting import as_yaml, export_namespace
+from monitors.code.findings import Refused
+from monitors.code.planning import Source
+from monitors.code.spec import MonitorFile
+from monitors.models import Namespace
+
+
+class NamespaceSerializer(GatedSerializer):
+    class Meta:
+        model = Namespace
+        fields = ["id", "name", "domain", "updated_at"]
+
+
+class SourceSerializer(serializers.Serializer):
+    namespace = serializers.CharField()
+    config = serializers.JSONField(help_text="What stands under `montecarlo:`.")
+    places = serializers.JSONField(default=dict, help_text='For messages: `{"job.0.name": "file:line"}`.')
+    default_domain = serializers.CharField(default="", allow_blank=True)
+    default_resource = serializers.CharField(default="", allow_blank=True)
+
+    def validate_places(self, places: Any) -> dict[str, str]:
+        if not isinstance(places, dict) or not all(isinstance(place, str) for place in places.values()):
+            raise serializers.ValidationError("Give a text for each path.")
+        return places
+
+
+class ApplySerializer(SourceSerializer):
+    dry_run = serializers.BooleanField(default=False)
+    may_delete = serializers.ListField(
+        child=serializers.CharField(),
+        default=list,
+        help_text="The `label` of each deletion agreed to. Any other answers 409, and nothing is applied.",
+    )
+
+
+class ConversionSerializer(serializers.Serializer):
+    namespace = serializers.CharField()
+    monitors = serializers.ListField(
+        child=serializers.UUIDField(), max_length=5000, required=False, help_text="All, if left out."
+    )
+    dry_run = serializers.BooleanField(default=False)
+
+
+class FindingSerializer(serializers.Serializer):
+    place = serializers.CharField()
+    key = serializers.CharField()
+    message = serializers.CharField()
+
+
+class ChangeSerializer(serializers.Serializer):
+    def get_fields(self) -> dict[str, Any]:
+        texts = {name: serializers.CharField() for name in ("action", "kind", "name", "label", "diff")}
+        return {**texts, "fields": serializers.JSONField()}
+
+
+class PlanSerializer(serializers.Serializer):
+    changes = ChangeSerializer(many=True)
+    warnings = FindingSerializer(many=True, source="findings.warnings")
+
+
+class ExportSerializer(serializers.Serializer):
+    config = serializers.JSONField()
+    yaml = serializers.CharField()
+
+
+def valid(shape: type[serializers.Serializer], request: Request) -> dict[str, Any]:
+    given = shape(data=request.data)
+    given.is_valid(raise_exception=True)
+    return given.validated_data
+
+
+def refusal(refused: Refused) -> Response:
+    problems = FindingSerializer(refused.problems, many=True).data
+    return Response({"detail": str(refused), "problems": problems}, status=400)
+
+
+class NamespaceViewSet(ReadViewSet):
+    queryset = Namespace.objects.all()
+    serializer_class = NamespaceSerializer
+    filterset_fields = ["name"]
+
+    @extend_schema(request=ApplySerializer, responses=PlanSerializer)
+    @action(detail=False, methods=["post"])
+    def apply(self, request: Request) -> Response:
+        """Makes a namespace match a configuration, all or nothing."""
+        given = valid(ApplySerializer, request)
+        options = {name: given.pop(name) for name in ("dry_run", "may_delete")}
+        try:
+            return Response(PlanSerializer(apply(request.user, Source(**given), **options)).data)
+        except Refused as refused:
+            return refusal(refused)
+
+    def destroy(self, request: Request, pk: str) -> Response:
+        """Deletes the namespace and all that it declares."""
+        delete_namespace(request.user, self.get_object().name)
+        return Response(status=204)
+
+    @extend_schema(responses=ExportSerializer)
+    @action(detail=True)
+    def export(self, request: Request, pk: str) -> Response:
+        return _exported(export_namespace(request.user, self.get_object()))
+
+    @extend_schema(request=ConversionSerializer, responses=ExportSerializer)
+    @action(detail=False, methods=["post"])
+    def adopt(self, request: Request) -> Response:
+        """Hands monitors that were made in the browser to a namespace."""
+        given = valid(ConversionSerializer, request)
+        return _exported(
+            convert_to_code(request.user, given["namespace"], given.get("monitors"), given["dry_run"])
+        )
+
+    @extend_schema(request=None, responses=Named(many=True))
+    @action(detail=True, methods=["post"])
+    def release(self, request: Request, pk: str) -> Response:
+        """Ends the namespace, and makes its monitors editable in the browser."""
+        return Response(
+            Named(convert_to_browser(request.user, self.get_object().name, False), many=True).data
+        )
+
+
+def _exported(config: dict[str, Any]) -> Response:
+    return Response({"config": config, "yaml": as_yaml(config)})
+
+
+@login_not_required
+def json_schema(request: HttpRequest) -> JsonResponse:
+    """Public, since editors fetch it without a key."""
+    return JsonResponse(MonitorFile.model_json_schema(), json_dumps_params={"indent": 2})
+
+
+urlpatterns = [
+    path("api/v1/monitors.schema.json", json_schema, name="monitors-schema"),
+    *api_routes({"namespaces": NamespaceViewSet}),
+]

@@ -1,0 +1,67 @@
+"""Writes what is stored as the configuration that would create it."""
+
+from collections import defaultdict
+from typing import Any
+
+from django.db.models import QuerySet
+
+from access.gate import permitted, visible
+from audiences.models import Audience
+from monitors.code.audience_entries import DeclaredAudience
+from monitors.code.directory import Directory
+from monitors.code.job_entries import write_job_keys
+from monitors.code.monitor_entries import write_monitor
+from monitors.editing import Edit, FailureAudience
+from monitors.models import Monitor, MonitorAudience, Namespace
+
+
+def load_monitors(directory: Directory, monitors: QuerySet[Monitor]) -> list[Edit]:
+    """The monitors that the user may see, each with the audiences that they may see."""
+    monitors = permitted(directory.user, "view", monitors)
+    audiences = {audience.pk: audience for audience in directory.rows(Audience).values()}
+    links, told_of_failure = defaultdict(list), defaultdict(list)
+    for link in MonitorAudience.objects.filter(monitor__in=monitors, audience__in=audiences):
+        link.audience = audiences[link.audience_id]
+        links[link.monitor_id].append(link)
+    pairs = FailureAudience.objects.filter(monitor__in=monitors, audience__in=audiences)
+    for monitor_id, audience_id in pairs.values_list("monitor", "audience"):
+        told_of_failure[monitor_id].append(audiences[audience_id])
+    return [
+        Edit(monitor, links[monitor.pk], told_of_failure[monitor.pk])
+        for monitor in monitors.prefetch_related("integration", "domain").order_by("name", "pk")
+    ]
+
+
+def entry_of(edit: Edit, directory: Directory) -> dict[str, Any]:
+    return write_monitor(edit, write_job_keys(edit.monitor, directory))
+
+
+def export_monitors(directory: Directory, edits: list[Edit]) -> dict[str, list[dict[str, Any]]]:
+    config = defaultdict(list)
+    for edit in edits:
+        config[edit.monitor.type].append(entry_of(edit, directory))
+    return dict(config)
+
+
+def export_namespace(user: Any, namespace: Namespace) -> dict[str, list[dict[str, Any]]]:
+    directory = Directory(user)
+    config = export_monitors(
+        directory, load_monitors(directory, Monitor.objects.filter(namespace=namespace.name))
+    )
+    audiences = visible(user, Audience).filter(namespaces=namespace).prefetch_related("recipients", "domain")
+    config["audiences"] = [DeclaredAudience.stored(audience).entry for audience in audiences]
+    return {section: entries for section, entries in config.items() if entries}
+
+
+def as_yaml(config: dict[str, Any]) -> str:
+    import yaml
+
+    class Dumper(yaml.CSafeDumper):
+        def ignore_aliases(self, data: Any) -> bool:
+            return True
+
+        def represent_text(self, text: str) -> yaml.Node:
+            return self.represent_scalar("tag:yaml.org,2002:str", text, "|" if "\n" in text else None)
+
+    Dumper.add_representer(str, Dumper.represent_text)
+    return yaml.dump({"montecarlo": config}, Dumper=Dumper, sort_keys=False, allow_unicode=True, width=110)

@@ -1,0 +1,100 @@
+"""The YAML format. It is Monte Carlo's, with `audiences` and `sla` added."""
+
+from typing import Annotated, Any, Literal
+from uuid import UUID
+
+from pydantic import BeforeValidator, Field, StringConstraints
+
+from monitors.selection import Grouping, JobFilter, JobRef, Joiner, Name, Strict, TableFilter, TagPair, Upper
+
+MAX_ENTRIES = 5000
+Title = Annotated[str, StringConstraints(strip_whitespace=True, max_length=512)]
+Dimension = Literal["ACCURACY", "COMPLETENESS", "CONSISTENCY", "TIMELINESS", "UNIQUENESS", "VALIDITY"]
+
+
+def _or_just(key: str, shape: type[Strict]) -> BeforeValidator:
+    """Lets a word stand for a mapping that has only `key`."""
+    return BeforeValidator(
+        lambda given: {key: given} if isinstance(given, str) else given, json_schema_input_type=str | shape
+    )
+
+
+class AudienceRef(Strict):
+    audience: Name
+    triage_priority: list[Annotated[Literal["HIGH", "MEDIUM", "LOW", "NOT_TRIAGED"], Upper]] = []
+    escalate_after_minutes: int | None = Field(default=None, ge=1, le=10_080)
+
+
+class MonitorEntry(Strict):
+    name: Title = Field(default="", description="Identifies the monitor. The description, if left out.")
+    uuid: UUID | None = Field(default=None, description="Keeps a monitor's history when its name changes.")
+    description: Title = ""
+    notes: str = ""
+    priority: Annotated[Literal["P1", "P2", "P3", "P4", "P5"], Upper] | None = None
+    data_quality_dimension: Annotated[Dimension, Upper] | None = None
+    tags: list[Annotated[TagPair, _or_just("name", TagPair)]] = Field(default=[], max_length=200)
+    domains: list[Name] = Field(default=[], max_length=1)
+    audiences: list[Annotated[AudienceRef, _or_just("audience", AudienceRef)]] = []
+    failure_audiences: list[Name] = []
+    alert_grouping: Grouping = Grouping()
+    is_draft: bool = False
+
+
+class IntegrationRef(Strict):
+    type: Name | None = None
+    name: Name
+
+
+class ConditionRef(Strict):
+    condition: Name
+
+
+class TableLimits(Strict):
+    table_filters: list[TableFilter] = []
+    table_filters_joiner: Joiner = "OR"
+    table_exclusions: list[TableFilter] = []
+    table_exclusions_joiner: Joiner = "OR"
+
+
+class AssetSelection(TableLimits):
+    filters: list[JobFilter] = []
+    filters_joiner: Joiner = "OR"
+    exclusions: list[JobFilter] = []
+    exclusions_joiner: Joiner = "OR"
+
+
+class JobEntry(MonitorEntry, TableLimits):
+    """A job monitor. With no `jobs` and no `filters` it covers all jobs."""
+
+    integration: IntegrationRef
+    jobs: list[JobRef] = []
+    asset_selection: AssetSelection = AssetSelection()
+    alert_conditions: list[Annotated[ConditionRef, _or_just("condition", ConditionRef)]] = Field(min_length=1)
+
+
+class RecipientEntry(Strict):
+    channel: Name
+    target: str = Field(max_length=2000, description="${NAME} is read from the environment.")
+    options: dict[str, Any] = {}
+
+
+class AudienceEntry(Strict):
+    name: Name
+    description: str = ""
+    domains: list[Name] = Field(default=[], max_length=1)
+    is_fallback: bool = False
+    recipients: list[RecipientEntry] = Field(default=[], max_length=500)
+
+
+class Config(Strict):
+    job: list[JobEntry] = Field(default=[], max_length=MAX_ENTRIES)
+    audiences: list[AudienceEntry] = Field(default=[], max_length=500)
+
+
+class MonitorFile(Strict):
+    """Tocsin's monitors as code."""
+
+    model_config = {"extra": "allow"}
+
+    namespace: str | None = None
+    montecarlo: Config

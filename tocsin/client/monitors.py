@@ -1,0 +1,127 @@
+"""`tocsin monitors`: monitors as code."""
+
+import os
+import re
+import sys
+import textwrap
+from collections import Counter
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlencode
+
+import click
+
+from tocsin.client.api import ServerError, call
+from tocsin.client.monitor_project import Source, read_project
+
+_SIGNS = {"create": ("+", "green"), "update": ("~", "yellow"), "delete": ("-", "red")}
+path_argument = click.argument("path", type=click.Path(exists=True, path_type=Path))
+yes_option = click.option("--yes", "-y", is_flag=True, help="Delete without asking.")
+dry_run_option = click.option("--dry-run", is_flag=True, help="Show the plan, and change nothing.")
+
+
+@click.group()
+def monitors() -> None:
+    """Keep monitors in YAML files."""
+
+
+@monitors.command()
+@path_argument
+@click.option("--namespace", help="The set of monitors that these files own, unless they name it.")
+@dry_run_option
+@yes_option
+def apply(path: Path, namespace: str | None, dry_run: bool, yes: bool) -> None:
+    """Make a namespace match the YAML file or folder PATH."""
+    sources = read_project(path, namespace)
+    for source in sources:
+        if "audiences" in source.config:
+            source.config["audiences"] = _with_secrets(source.config["audiences"], "audiences", source.places)
+    _apply(sources, dry_run, yes)
+
+
+@monitors.command()
+@click.option("--namespace", required=True)
+def export(namespace: str) -> None:
+    """Print a namespace as YAML."""
+    click.echo(call("GET", f"/api/v1/namespaces/{_id_of(namespace)}/export/")["yaml"], nl=False)
+
+
+@monitors.command()
+@click.option("--namespace", required=True)
+@dry_run_option
+@yes_option
+def delete(namespace: str, dry_run: bool, yes: bool) -> None:
+    """Delete a namespace and all that it declares."""
+    _id_of(namespace)
+    _apply([Source(namespace, config={"job": []})], dry_run, yes)
+
+
+def _apply(sources: list[Source], dry_run: bool, yes: bool) -> None:
+    plans = [_send("namespaces/apply/", source, dry_run=True) for source in sources]
+    for source, plan in zip(sources, plans, strict=True):
+        _show(source.namespace, plan)
+    changes = [change for plan in plans for change in plan["changes"]]
+    if dry_run:
+        click.echo("This was a dry run: nothing was changed.")
+        return
+    deletions = [change["label"] for change in changes if change["action"] == "delete"]
+    if deletions and not yes:
+        if not sys.stdin.isatty():
+            raise click.ClickException(
+                f"This plan deletes {len(deletions)}, and there is no terminal to ask on. "
+                "Nothing was changed. To go ahead, add --yes."
+            )
+        click.confirm(f"Apply this plan, deleting {len(deletions)}?", abort=True)
+    for source in sources:
+        _send("namespaces/apply/", source, may_delete=deletions)
+    if changes:
+        click.echo("Applied.")
+
+
+def _send(route: str, source: Source, **options: Any) -> Any:
+    try:
+        return call("POST", f"/api/v1/{route}", {**vars(source), **options})
+    except ServerError as error:
+        if isinstance(error.reply, dict) and "problems" in error.reply:
+            raise click.ClickException(f"Nothing was applied.\n{error.reply['detail']}") from None
+        raise
+
+
+def _show(namespace: str, plan: dict[str, Any]) -> None:
+    _warn(plan["warnings"])
+    for change in plan["changes"]:
+        sign, colour = _SIGNS[change["action"]]
+        click.secho(f"{sign} {change['action']} {change['label']}", fg=colour)
+        if change["action"] != "delete":
+            click.echo(textwrap.indent(change["diff"], "    "))
+    counts = Counter(change["action"] for change in plan["changes"])
+    summary = ", ".join(f"{counts[action]} to {action}" for action in _SIGNS) if counts else "no changes"
+    click.secho(f"Namespace {namespace}: {summary}.", bold=True)
+
+
+def _warn(warnings: list[dict[str, str]]) -> None:
+    for warning in warnings:
+        parts = (warning["place"], warning["key"], warning["message"])
+        click.secho(f"Warning: {': '.join(filter(None, parts))}", fg="yellow", err=True)
+
+
+def _with_secrets(value: Any, path: str, places: dict[str, str]) -> Any:
+    """Replaces each `${NAME}` with that environment variable."""
+
+    def variable(found: re.Match[str]) -> str:
+        if not os.environ.get(found[1]):
+            raise click.ClickException(f"{places[path]}: The environment variable {found[1]} is not set.")
+        return os.environ[found[1]]
+
+    if isinstance(value, dict):
+        return {key: _with_secrets(inner, f"{path}.{key}", places) for key, inner in value.items()}
+    if isinstance(value, list):
+        return [_with_secrets(inner, f"{path}.{index}", places) for index, inner in enumerate(value)]
+    return value and re.sub(r"\$\{(\w+)\}", variable, value)
+
+
+def _id_of(namespace: str) -> str:
+    for found in call("GET", f"/api/v1/namespaces/?{urlencode({'name': namespace})}")["results"]:
+        if found["name"] == namespace:
+            return found["id"]
+    raise click.ClickException(f"There is no namespace {namespace!r}.")
