@@ -25,6 +25,7 @@ MODULES = [
     "lineage.api.domains",
     "monitors.api.jobs",
     "monitors.api.monitors",
+    "monitors.api.namespaces",
     "pipeline.health",
 ]
 
