@@ -1,3 +1,4 @@
 from monitors.models.monitor import Monitor, MonitorAudience, Priority, Triage
+from monitors.models.namespace import Namespace
 
-__all__ = ["Monitor", "MonitorAudience", "Priority", "Triage"]
+__all__ = ["Monitor", "MonitorAudience", "Namespace", "Priority", "Triage"]
