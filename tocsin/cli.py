@@ -9,6 +9,7 @@ COMMANDS = {
     "key": "tocsin.server.commands:key",
     "manage": "tocsin.server.commands:manage",
     "migrate": "tocsin.server.commands:migrate",
+    "monitors": "tocsin.client.monitors:monitors",
     "serve": "tocsin.server.commands:serve",
     "web": "tocsin.server.commands:web",
     "worker": "tocsin.server.commands:worker",
