@@ -1,9 +1,12 @@
 from django.core.exceptions import ValidationError
 from django.db import models
+from django.db.models import Q
 from django.utils import timezone
 
 from access.models import DomainOwned, User
+from access.scope import Scope
 from jobs.models import Job
+from jobs.records import tag_text
 from monitors.models import Monitor
 
 
@@ -28,11 +31,22 @@ class Silence(DomainOwned):
         return self.reason
 
     def clean(self) -> None:
+        self.tag = tag_text(self.tag)
         if not (self.job_id or self.tag or self.monitor_id):
-            raise ValidationError("Name a job, a tag or a monitor to silence.")
-        if (
-            self._state.adding
-            and self.ends_at
-            and self.ends_at <= max(timezone.now(), self.starts_at or self.ends_at)
-        ):
+            raise ValidationError({"job": "Name a job, a tag or a monitor to silence."})
+        if self.monitor and self.domain_id not in (None, self.monitor.domain_id):
+            raise ValidationError({"monitor": "A silence holds back only the monitors of its own domain."})
+        if self.ends_at and self.ends_at <= max(timezone.now(), self.starts_at or self.ends_at):
             raise ValidationError({"ends_at": "The end must be in the future, and after the start."})
+
+    @property
+    def has_ended(self) -> bool:
+        return self.ends_at <= timezone.now()
+
+    @property
+    def has_started(self) -> bool:
+        return self.starts_at <= timezone.now()
+
+    @classmethod
+    def reach(cls, scope: Scope, action: str) -> Q:
+        return super().reach(scope, action) & (Q(job=None) | Job.reached_by(scope))
