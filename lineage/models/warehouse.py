@@ -1,17 +1,36 @@
+from contextlib import AbstractContextManager
+from functools import cached_property
+from typing import Any
+
 from django.db import models
 from django.db.models import Q
 
 from access.encryption import EncryptedJSONField
 from access.models import Domain, Guarded, Key
 from access.scope import Scope
+from lineage.names import TableName
+from lineage.warehouses import PLATFORMS
+from lineage.warehouses.base import Platform, Session, WarehouseError
+
+
+def platform_choices() -> list[tuple[str, str]]:
+    return [(name, platform.title) for name, platform in PLATFORMS.items()]
 
 
 class Warehouse(Guarded):
+    """With no settings, it is fed by push alone."""
+
     name = models.CharField(max_length=200, unique=True)
-    type = models.CharField(max_length=40)
+    type = models.CharField(max_length=40, choices=platform_choices)
     key = models.OneToOneField(Key, null=True, blank=True, editable=False, on_delete=models.SET_NULL)
     domains = models.ManyToManyField(Domain, blank=True, related_name="warehouses")
     settings = EncryptedJSONField(default=dict)
+    last_push_at = models.DateTimeField(null=True, blank=True, editable=False)
+    discovered_at = models.DateTimeField(null=True, blank=True, editable=False)
+    discovery_due_at = models.DateTimeField(null=True, blank=True, editable=False)
+    discovery_error = models.TextField(blank=True, editable=False)
+    # Until then, a task that measures its tables is queued or running.
+    busy_until = models.DateTimeField(null=True, blank=True, editable=False)
 
     is_set_up = True
 
@@ -21,6 +40,43 @@ class Warehouse(Guarded):
     def __str__(self) -> str:
         return self.name
 
+    def get_absolute_url(self) -> str:
+        return f"/warehouses/{self.pk}/"
+
     @classmethod
     def reach(cls, scope: Scope, action: str) -> Q:
-        return Q(pk__in=cls.domains.through.objects.filter(domain__in=scope.domain_ids).values("warehouse"))
+        from lineage.models.table import Table
+
+        whole = Q(pk__in=cls.domains.through.objects.filter(domain__in=scope.domain_ids).values("warehouse"))
+        if action != "view":
+            return whole
+        tables = Table.objects.filter(Table.reach(scope, "view"), warehouse=models.OuterRef("pk"))
+        return whole | Q(models.Exists(tables))
+
+    @property
+    def platform(self) -> Platform:
+        return PLATFORMS[self.type]
+
+    @property
+    def is_connected(self) -> bool:
+        return bool(self.settings)
+
+    @property
+    def shown_settings(self) -> dict[str, Any]:
+        return self.platform.settings.shown(self.settings)
+
+    @cached_property
+    def defaults(self) -> tuple[str, str]:
+        """The database and schema of a name that gives none. Either may be unknown, and so empty."""
+        if not self.is_connected:
+            return "", ""
+        return self.platform.defaults(self.platform.settings.model_validate(self.settings))
+
+    def complete(self, name: TableName) -> TableName:
+        """The name as a table of this warehouse."""
+        return self.platform.complete(name._replace(warehouse_id=self.pk), *self.defaults)
+
+    def connect(self) -> AbstractContextManager[Session]:
+        if not self.is_connected:
+            raise WarehouseError(f"{self.name} has no connection settings. It is fed by push.")
+        return self.platform.connect(self.platform.settings.model_validate(self.settings))

@@ -1,0 +1,56 @@
+"""Every change to a warehouse and its connection, whoever asks for it."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from django.core.exceptions import ValidationError
+from django.db import transaction
+
+from access.gate import guarded_write, require, set_related
+from access.keys import replace_key
+from access.models import Domain
+from access.validation import validated
+from lineage.discovery import queue_discovery
+from lineage.models import Warehouse
+
+
+def edited_settings(warehouse: Warehouse, given: dict[str, Any], url: str = "") -> dict[str, Any]:
+    """The stored settings with the given ones over them, or a `ValidationError`. A URL replaces them all."""
+    platform, stored = warehouse.platform, warehouse.settings
+    if url:
+        try:
+            stored, given = {}, {**platform.read_url(url), **given}
+        except ValueError as error:
+            raise ValidationError({"url": str(error)}) from None
+    merged = platform.settings.edited(stored, given)
+    return validated(platform.settings, merged, "url" if url else "settings").stored() if merged else {}
+
+
+def save_warehouse(user: Any, warehouse: Warehouse, domains: Iterable[Domain] | None = None) -> str:
+    """Returns the key of a new warehouse, which cannot be had again."""
+    with guarded_write(user, warehouse):
+        old = Warehouse.objects.filter(pk=warehouse.pk).first()
+        if old and old.type != warehouse.type:
+            raise ValidationError({"type": "A warehouse keeps its type. Add another warehouse instead."})
+        warehouse.full_clean()
+        warehouse.save()
+        if domains is not None:
+            set_related(user, warehouse.domains, domains)
+        if old is None or old.settings != warehouse.settings:
+            queue_discovery(warehouse)
+        return "" if old else replace_key(warehouse)
+
+
+@transaction.atomic
+def delete_warehouse(user: Any, warehouse: Warehouse) -> None:
+    """With its tables, their measurements and its key. Refused while a volume rule uses it."""
+    require(user, "delete", warehouse)
+    warehouse.delete()
+    if warehouse.key:
+        warehouse.key.delete()
+
+
+def check_connection(warehouse: Warehouse) -> None:
+    """Raises `WarehouseError`."""
+    with warehouse.connect() as session:
+        session.query("SELECT 1")

@@ -1,0 +1,161 @@
+import time
+from collections.abc import Collection, Iterator
+from contextlib import nullcontext
+from datetime import UTC, datetime
+from typing import Any
+from uuid import uuid4
+
+from pydantic import AliasPath, Field
+
+from jobs.formats.base import Shape
+from jobs.vendors.api import CredentialsRefused, NotFound, VendorApi, by_token, segment
+from jobs.vendors.connection import BaseUrl
+from jobs.vendors.google import GoogleLogin
+from lineage.warehouses.base import Listed, Platform, Session, Timeout, WarehouseError, vendor_errors
+
+WAIT_MS = 10_000
+
+
+class BigQuerySettings(GoogleLogin):
+    project: str = Field(description="Its tables are listed, and it pays for any count.")
+    location: str = Field(default="", description="Such as EU. Empty lets BigQuery choose.")
+    url: BaseUrl = Field(default="https://bigquery.googleapis.com", title="API address")
+    timeout_seconds: Timeout = 60
+
+
+class _Entry(Shape):
+    dataset: str = Field(default="", validation_alias=AliasPath("datasetReference", "datasetId"))
+    table: str = Field(default="", validation_alias=AliasPath("tableReference", "tableId"))
+
+
+class _Listing(Shape):
+    datasets: list[_Entry] = []
+    tables: list[_Entry] = []
+    next_page: str | None = Field(default=None, alias="nextPageToken")
+
+
+class _Table(Shape):
+    type: str = "TABLE"
+    rows: int | None = Field(default=None, alias="numRows")
+    bytes: int | None = Field(default=None, alias="numBytes")
+    buffered_rows: int | None = Field(
+        default=None, validation_alias=AliasPath("streamingBuffer", "estimatedRows")
+    )
+
+
+class _Column(Shape):
+    name: str
+    type: str = "STRING"
+    mode: str = "NULLABLE"
+    fields: list["_Column"] = []
+
+    def value(self, cell: Any) -> Any:
+        if cell is None:
+            return None
+        if isinstance(cell, list):
+            return [self.value(item["v"]) for item in cell]
+        if self.fields:
+            return _record(self.fields, cell)
+        if self.type == "TIMESTAMP":
+            return datetime.fromtimestamp(float(cell), UTC)
+        return int(cell) if self.type in ("INTEGER", "INT64") else cell
+
+
+class _Results(Shape):
+    is_complete: bool = Field(alias="jobComplete")
+    job: str = Field(default="", validation_alias=AliasPath("jobReference", "jobId"))
+    location: str | None = Field(default=None, validation_alias=AliasPath("jobReference", "location"))
+    columns: list[_Column] = Field(default=[], validation_alias=AliasPath("schema", "fields"))
+    rows: list[dict[str, Any]] = []
+    next_page: str | None = Field(default=None, alias="pageToken")
+
+
+class BigQuerySession(Session):
+    """Sizes come from the tables API, which is free and current. Only what it leaves out is queried."""
+
+    dialect = "bigquery"
+
+    def __init__(self, settings: BigQuerySettings) -> None:
+        self.settings, self.api = (
+            settings,
+            VendorApi(f"{settings.url}/bigquery/v2/projects", settings.login()),
+        )
+        self.project = f"/{segment(settings.project)}"
+
+    def query(self, sql: str) -> list[dict[str, Any]]:
+        seconds = self.settings.timeout_seconds
+        deadline, wait = time.monotonic() + seconds, min(WAIT_MS, seconds * 1000)
+        body = {
+            "query": sql,
+            "useLegacySql": False,
+            "requestId": str(uuid4()),
+            "timeoutMs": wait,
+            "jobTimeoutMs": str(seconds * 1000),
+            **({"location": self.settings.location} if self.settings.location else {}),
+        }
+        with vendor_errors():
+            page = self.api.post(f"{self.project}/queries", _Results, body)
+            path, location, rows = f"{self.project}/queries/{segment(page.job)}", page.location, []
+            while True:
+                rows += [_record(page.columns, row) for row in page.rows]
+                if page.is_complete and not page.next_page:
+                    return rows
+                if not page.is_complete and time.monotonic() > deadline:
+                    raise WarehouseError.timeout(seconds)
+                page = self.api.get(
+                    path, _Results, location=location, timeoutMs=wait, pageToken=page.next_page
+                )
+
+    def tables(self, names: Collection[tuple[str, str, str]] | None = None) -> list[Listed]:
+        with vendor_errors():
+            if names is not None:
+                return [table for name in names if (table := self._described(*name))]
+            return [
+                Listed(self.settings.project, dataset, entry.table)
+                for dataset in (entry.dataset for entry in self._list("datasets"))
+                for entry in self._list(f"datasets/{segment(dataset)}/tables")
+            ]
+
+    def _list(self, path: str) -> Iterator[_Entry]:
+        def fetch(token: str | None) -> tuple[list[_Entry], str | None]:
+            page = self.api.get(f"{self.project}/{path}", _Listing, pageToken=token, maxResults=1000)
+            return page.datasets or page.tables, page.next_page
+
+        return by_token(fetch)
+
+    def _described(self, project: str, dataset: str, name: str) -> Listed | None:
+        if {project, dataset, name} & {"", ".", ".."}:
+            return None
+        try:
+            path = f"/{segment(project)}/datasets/{segment(dataset)}/tables/{segment(name)}"
+            table = self.api.get(path, _Table)
+        except NotFound:
+            return None
+        except CredentialsRefused as refusal:
+            if refusal.status == 403:  # this table alone
+                return None
+            raise
+        # A view or an external table reports zeros, and rows still in the streaming buffer are only estimated.
+        if table.type not in ("TABLE", "SNAPSHOT"):
+            return Listed(project, dataset, name)
+        if table.buffered_rows is not None:
+            return Listed(project, dataset, name, None, (table.rows or 0) + table.buffered_rows, table.bytes)
+        return Listed(project, dataset, name, table.rows, None, table.bytes)
+
+
+class BigQuery(Platform):
+    name = "bigquery"
+    title = "BigQuery"
+    settings = BigQuerySettings
+
+    def defaults(self, settings: BigQuerySettings) -> tuple[str, str]:
+        return settings.project, ""
+
+    def connect(self, settings: BigQuerySettings) -> nullcontext[Session]:
+        return nullcontext(BigQuerySession(settings))
+
+
+def _record(columns: list[_Column], row: dict[str, Any]) -> dict[str, Any]:
+    return {
+        column.name.lower(): column.value(cell["v"]) for column, cell in zip(columns, row["f"], strict=True)
+    }

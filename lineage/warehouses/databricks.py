@@ -1,0 +1,107 @@
+import time
+from contextlib import nullcontext, suppress
+from typing import Any
+
+from pydantic import Field
+
+from jobs.formats.base import Shape
+from jobs.vendors.api import VendorError, segment
+from jobs.vendors.databricks import DatabricksLogin
+from lineage.warehouses.base import Listed, Platform, Session, Timeout, WarehouseError, known, vendor_errors
+
+STATEMENTS = "/api/2.0/sql/statements"
+
+
+class DatabricksSettings(DatabricksLogin):
+    warehouse_id: str = Field(title="SQL warehouse ID", description="The last part of its HTTP path.")
+    # The wait includes starting a stopped warehouse.
+    timeout_seconds: Timeout = 300
+
+
+class _Error(Shape):
+    message: str = ""
+
+
+class _Status(Shape):
+    state: str
+    error: _Error = _Error()
+
+
+class _Column(Shape):
+    name: str
+
+
+class _Schema(Shape):
+    columns: list[_Column] = []
+
+
+class _Manifest(Shape):
+    layout: _Schema = Field(default=_Schema(), alias="schema")
+
+
+class _Chunk(Shape):
+    data_array: list[list[str | None]] = []
+    next_chunk_index: int | None = None
+
+
+class _Statement(Shape):
+    statement_id: str
+    status: _Status
+    manifest: _Manifest = _Manifest()
+    result: _Chunk = _Chunk()
+
+
+class DatabricksSession(Session):
+    """Every value comes back as text."""
+
+    dialect = "databricks"
+    catalogue = """
+        SELECT table_catalog, table_schema, table_name FROM system.information_schema.tables
+        WHERE table_schema <> 'information_schema' AND table_catalog <> 'system'
+    """
+
+    def __init__(self, settings: DatabricksSettings) -> None:
+        self.settings, self.api = settings, settings.api()
+
+    def query(self, sql: str) -> list[dict[str, Any]]:
+        with vendor_errors():
+            done = self._finished(sql)
+            chunk, rows = done.result, list(done.result.data_array)
+            while chunk.next_chunk_index is not None:
+                path = f"{STATEMENTS}/{segment(done.statement_id)}/result/chunks/{chunk.next_chunk_index}"
+                chunk = self.api.get(path, _Chunk)
+                rows += chunk.data_array
+        columns = [column.name.lower() for column in done.manifest.layout.columns]
+        return [dict(zip(columns, row, strict=True)) for row in rows]
+
+    def count_bytes(self, table: Listed) -> int | None:
+        return known(self.query(f"DESCRIBE DETAIL {self.path(table)}")[0].get("sizeinbytes"))
+
+    def _finished(self, sql: str) -> _Statement:
+        seconds = self.settings.timeout_seconds
+        deadline = time.monotonic() + seconds
+        body = {"warehouse_id": self.settings.warehouse_id, "statement": sql, "wait_timeout": "5s"}
+        statement = self.api.post(STATEMENTS, _Statement, body)
+        path = f"{STATEMENTS}/{segment(statement.statement_id)}"
+        while statement.status.state in ("PENDING", "RUNNING"):
+            if time.monotonic() > deadline:
+                with suppress(VendorError):
+                    self.api.send("POST", f"{path}/cancel")
+                raise WarehouseError.timeout(seconds)
+            statement = self.api.get(path, _Statement)
+            if statement.status.state in ("PENDING", "RUNNING"):
+                time.sleep(1)
+        if statement.status.state != "SUCCEEDED":
+            raise WarehouseError(
+                statement.status.error.message or f"The query ended {statement.status.state}."
+            )
+        return statement
+
+
+class Databricks(Platform):
+    name = "databricks"
+    title = "Databricks SQL"
+    settings = DatabricksSettings
+
+    def connect(self, settings: DatabricksSettings) -> nullcontext[Session]:
+        return nullcontext(DatabricksSession(settings))

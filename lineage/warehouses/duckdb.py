@@ -1,0 +1,118 @@
+import time
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+from threading import Timer
+from types import ModuleType
+from typing import Any
+from urllib.parse import unquote
+
+from pydantic import Field, field_validator
+
+from jobs.vendors.connection import Connection
+from lineage.warehouses.base import Listed, Platform, Session, Timeout, WarehouseError, driver, known
+from lineage.warehouses.servers import Word
+
+# A view in the file could otherwise read any other file, or the network, as Tocsin's user.
+SEALED = {
+    "enable_external_access": False,
+    "autoinstall_known_extensions": False,
+    "autoload_known_extensions": False,
+    "lock_configuration": True,
+}
+
+
+class DuckDBSettings(Connection):
+    path: Word = Field(description="The database file, on the machine that runs Tocsin's workers.")
+    timeout_seconds: Timeout = 60
+
+    @field_validator("path")
+    @classmethod
+    def is_absolute(cls, path: str) -> str:
+        if not Path(path).is_absolute():
+            raise ValueError("Give the file's whole path, starting with /")
+        return path
+
+
+class DuckDBSession(Session):
+    dialect = "duckdb"
+    catalogue = """
+        SELECT database_name AS table_catalog, schema_name AS table_schema, table_name,
+            estimated_size AS estimated_rows
+        FROM duckdb_tables() WHERE NOT internal
+        UNION ALL SELECT database_name, schema_name, view_name, NULL FROM duckdb_views() WHERE NOT internal
+    """
+
+    def __init__(self, duckdb: ModuleType, connection: Any, timeout: int) -> None:
+        self.duckdb, self.connection, self.timeout = duckdb, connection, timeout
+
+    def query(self, sql: str) -> list[dict[str, Any]]:
+        timer = Timer(self.timeout, self.connection.interrupt)
+        timer.start()
+        try:
+            result = self.connection.execute(sql)
+            columns = [column[0].lower() for column in result.description]
+            return [dict(zip(columns, row, strict=True)) for row in result.fetchall()]
+        except self.duckdb.InterruptException:
+            raise WarehouseError.timeout(self.timeout) from None
+        except self.duckdb.Error as error:
+            raise WarehouseError(error) from None
+        finally:
+            timer.cancel()
+
+    def count_bytes(self, table: Listed) -> int | None:
+        """DuckDB sizes only whole files, so this counts the blocks that hold the table's data."""
+        if table.estimated_rows is None:  # a view
+            return None
+        sql = f"""
+            SELECT count(DISTINCT block) * (SELECT max(block_size) FROM pragma_database_size()) AS n FROM (
+                SELECT unnest(list_append(additional_block_ids, block_id)) AS block
+                FROM pragma_storage_info({self.text(self.path(table))})
+            ) WHERE block >= 0
+        """
+        return known(self.query(sql)[0]["n"])
+
+
+class DuckDB(Platform):
+    name = "duckdb"
+    title = "DuckDB"
+    settings = DuckDBSettings
+
+    def read_url(self, url: str) -> dict[str, Any]:
+        scheme, _, path = url.strip().partition(":")
+        return {"path": "/" + unquote(path).lstrip("/") if scheme in ("duckdb", "file") else url}
+
+    def defaults(self, settings: DuckDBSettings) -> tuple[str, str]:
+        return Path(settings.path).name.lstrip(".").partition(".")[0], "main"
+
+    @contextmanager
+    def connect(self, settings: DuckDBSettings) -> Iterator[Session]:
+        duckdb = driver("duckdb", "duckdb")
+        _require_database(Path(settings.path))
+        with closing(_open(duckdb, settings)) as connection:
+            yield DuckDBSession(duckdb, connection, settings.timeout_seconds)
+
+
+def _require_database(path: Path) -> None:
+    """DuckDB would also open a CSV, JSON or SQLite file, and quote it in its errors."""
+    try:
+        if not path.is_file():
+            raise WarehouseError(f"There is no file {path}.")
+        with path.open("rb") as file:
+            header = file.read(12)
+    except OSError as error:
+        raise WarehouseError(error) from None
+    if header[8:] != b"DUCK":
+        raise WarehouseError(f"{path} is not a DuckDB database.")
+
+
+def _open(duckdb: ModuleType, settings: DuckDBSettings) -> Any:
+    """Waits for a writer, which locks out readers too."""
+    deadline = time.monotonic() + settings.timeout_seconds
+    while True:
+        try:
+            return duckdb.connect(settings.path, read_only=True, config=SEALED)
+        except duckdb.Error as error:
+            if "Could not set lock" not in str(error) or time.monotonic() > deadline:
+                raise WarehouseError(error) from None
+        time.sleep(0.25)

@@ -1,0 +1,109 @@
+import socket
+import ssl
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from typing import Any, Literal
+
+from pydantic import Field
+
+from lineage.names import TableName
+from lineage.warehouses.base import Listed, Platform, Session, WarehouseError, driver
+from lineage.warehouses.servers import (
+    CONNECT_SECONDS,
+    Port,
+    ServerSettings,
+    Word,
+    checked_addresses,
+    read_server_url,
+)
+
+
+class MySQLSettings(ServerSettings):
+    port: Port = 3306
+    database: Word = Field("", description="Optional. Every database that the user can see is listed.")
+    sslmode: Literal["prefer", "verify-full"] = Field("prefer", title="SSL mode")
+    sslrootcert: Word = Field(
+        "", title="Root certificate", description="A path on Tocsin's machine. Empty trusts the system's."
+    )
+
+
+class MySQLSession(Session):
+    dialect = "mysql"
+    # MySQL has one level above a table, which dbt and OpenLineage take for the schema.
+    catalogue = """
+        SELECT '' AS table_catalog, table_schema AS table_schema, table_name AS table_name,
+            table_rows AS estimated_rows, data_length + index_length AS byte_count
+        FROM information_schema.tables
+        WHERE table_schema NOT IN ('information_schema', 'mysql', 'performance_schema', 'sys')
+    """
+
+    def __init__(self, connection: Any) -> None:
+        self.connection = connection
+
+    def query(self, sql: str) -> list[dict[str, Any]]:
+        try:
+            with self.connection.cursor() as cursor:
+                cursor.execute(sql)
+                columns = [column[0].lower() for column in cursor.description or ()]
+                return [dict(zip(columns, row, strict=True)) for row in cursor]
+        except self.connection.Error as error:
+            raise WarehouseError(error.args[-1] or "The connection was lost.") from None
+
+    def path(self, table: Listed) -> str:
+        return self.quoted(table.schema, table.name)
+
+
+class MySQL(Platform):
+    name = "mysql"
+    title = "MySQL or MariaDB"
+    settings = MySQLSettings
+
+    def read_url(self, url: str) -> dict[str, Any]:
+        return read_server_url(url, ["mysql", "mariadb"])
+
+    def defaults(self, settings: MySQLSettings) -> tuple[str, str]:
+        return "", settings.database
+
+    def complete(self, name: TableName, database: str, schema: str) -> TableName:
+        return name._replace(database="", schema=name.schema or name.database or schema)
+
+    @contextmanager
+    def connect(self, settings: MySQLSettings) -> Iterator[Session]:
+        pymysql, seconds = driver("pymysql", "mysql"), settings.timeout_seconds
+        try:
+            verifies = settings.sslmode == "verify-full"
+            connection = pymysql.connect(
+                host=settings.host,
+                user=settings.user,
+                password=(settings.password.get_secret_value() if settings.password else "").encode(),
+                database=settings.database or None,
+                ssl=ssl.create_default_context(cafile=settings.sslrootcert or None) if verifies else None,
+                read_timeout=seconds + CONNECT_SECONDS,
+                write_timeout=CONNECT_SECONDS,
+                # No mode, so that backslashes escape as sqlglot expects.
+                sql_mode="",
+                autocommit=True,
+                defer_connect=True,
+            )
+            connection.connect(_open_socket(settings))
+        except (pymysql.Error, OSError) as error:
+            raise WarehouseError(error.args[-1]) from None
+        with closing(connection):
+            session = MySQLSession(connection)
+            session.query("SET SESSION TRANSACTION READ ONLY")
+            # Each server runs only the comments that name it. MySQL 8 would give sizes a day old.
+            session.query(
+                f"SET SESSION lock_wait_timeout = {seconds} /*M! , max_statement_time = {seconds} */"
+                f" /*!50708 , max_execution_time = {seconds * 1000} */"
+                " /*!80003 , information_schema_stats_expiry = 0 */"
+            )
+            yield session
+
+
+def _open_socket(settings: MySQLSettings) -> socket.socket:
+    for address in checked_addresses(settings.host):
+        try:
+            return socket.create_connection((address, settings.port), CONNECT_SECONDS)
+        except OSError as error:
+            problem = error
+    raise WarehouseError(f"Cannot connect to {settings.host}:{settings.port}: {problem}")

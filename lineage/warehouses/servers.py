@@ -1,0 +1,70 @@
+"""The settings and address check of warehouses that are reached by host and port."""
+
+import socket
+from collections.abc import Collection
+from typing import Annotated, Any
+from urllib.parse import parse_qsl, unquote, urlsplit
+
+from pydantic import Field, SecretStr, StringConstraints
+
+from access.http import AddressRefused, check_address
+from jobs.vendors.connection import Connection
+from lineage.warehouses.base import Timeout, WarehouseError
+
+CONNECT_SECONDS = 10
+Word = Annotated[str, StringConstraints(strip_whitespace=True, max_length=500, pattern=r"^[^\x00]*$")]
+Port = Annotated[int, Field(ge=1, le=65535)]
+
+
+class ServerSettings(Connection):
+    host: Word = Field(min_length=1)
+    port: Port
+    database: Word = Field(min_length=1)
+    user: Word = Field(min_length=1)
+    password: SecretStr | None = None
+    timeout_seconds: Timeout = 60
+
+    @classmethod
+    def edited(cls, stored: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
+        """The password is not carried over to another server."""
+        merged = super().edited(stored, given)
+        has_moved = any(str(merged.get(name)) != str(stored.get(name)) for name in ("host", "port"))
+        if has_moved and not given.get("password"):
+            merged.pop("password", None)
+        return merged
+
+
+def read_server_url(url: str, schemes: Collection[str]) -> dict[str, Any]:
+    """Reads `scheme://user:password@host:port/database?setting=value`."""
+    try:
+        parts = urlsplit(url.strip())
+        port = parts.port
+    except ValueError:
+        raise ValueError("The URL's host or port is malformed. Percent-encode the password.") from None
+    if parts.scheme.partition("+")[0] not in schemes:
+        raise ValueError(f"Start the URL with {' or '.join(f'{scheme}://' for scheme in schemes)}.")
+    named = {
+        "host": parts.hostname,
+        "user": parts.username,
+        "password": parts.password,
+        "database": parts.path[1:],
+    }
+    return {
+        **{name: unquote(value) for name, value in named.items() if value},
+        **({"port": port} if port else {}),
+        **dict(parse_qsl(parts.query)),
+    }
+
+
+def checked_addresses(host: str) -> list[str]:
+    """The driver must connect to these, so that a second DNS answer cannot change the address."""
+    try:
+        found = socket.getaddrinfo(host, None, type=socket.SOCK_STREAM)
+        addresses = list(dict.fromkeys(str(address) for *_, (address, *_) in found))
+        for address in addresses:
+            check_address(address, private=True)
+    except (OSError, UnicodeError) as error:
+        raise WarehouseError(f"Cannot find {host}: {error}") from None
+    except AddressRefused as refusal:
+        raise WarehouseError(refusal) from None
+    return addresses

@@ -1,0 +1,53 @@
+from collections.abc import Collection
+from contextlib import nullcontext
+from typing import Any
+
+from pydantic import Field
+
+from jobs.vendors.snowflake import SnowflakeLogin
+from lineage.warehouses.base import Listed, Platform, Session, Timeout, vendor_errors
+
+
+class SnowflakeSettings(SnowflakeLogin):
+    databases: list[str] = Field(
+        default=[], max_length=200, description="Whose tables are listed. Empty means all that the role sees."
+    )
+    timeout_seconds: Timeout = 60
+
+
+class SnowflakeSession(Session):
+    dialect = "snowflake"
+    # Its row counts are exact and current, so only a view is ever counted.
+    catalogue = """
+        SELECT table_catalog, table_schema, table_name, row_count, bytes AS byte_count
+        FROM {database}.information_schema.tables WHERE table_schema <> 'INFORMATION_SCHEMA'
+    """
+
+    def __init__(self, settings: SnowflakeSettings) -> None:
+        self.settings, self.statements = settings, settings.session()
+
+    def query(self, sql: str) -> list[dict[str, Any]]:
+        with vendor_errors():
+            return list(self.statements.rows(sql, timeout=self.settings.timeout_seconds))
+
+    def tables(self, names: Collection[tuple[str, str, str]] | None = None) -> list[Listed]:
+        wanted = {name.upper() for name in ([n[0] for n in names] if names else self.settings.databases)}
+        databases = [row["name"] for row in self.query("SHOW TERSE DATABASES")]
+        return [
+            table
+            for database in databases
+            if (database.upper() in wanted if wanted else database != "SNOWFLAKE")
+            for table in self.read_catalogue(self.catalogue.format(database=self.quoted(database)), names)
+        ]
+
+
+class Snowflake(Platform):
+    name = "snowflake"
+    title = "Snowflake"
+    settings = SnowflakeSettings
+
+    def defaults(self, settings: SnowflakeSettings) -> tuple[str, str]:
+        return (settings.databases[0], "PUBLIC") if len(settings.databases) == 1 else ("", "")
+
+    def connect(self, settings: SnowflakeSettings) -> nullcontext[Session]:
+        return nullcontext(SnowflakeSession(settings))

@@ -1,0 +1,95 @@
+from collections.abc import Iterable
+from datetime import datetime
+from functools import cached_property
+
+from django.db import models
+from django.db.models import Q
+
+from access.models import Guarded
+from access.scope import Scope
+from lineage.models import Table, Warehouse
+from lineage.names import TableName
+from monitors.models.monitor import Monitor
+from monitors.volume.spec import Definition
+
+
+class VolumeState(models.TextChoices):
+    """Most pressing first. A rule shows the first that any of its tables is in."""
+
+    BREACHED = "breached"
+    COULD_NOT_MEASURE = "could_not_measure", "Could not measure"
+    NO_DATA = "no_data", "No data"
+    TRAINING = "training"
+    PENDING = "pending", "Not run yet"
+    PASSING = "passing"
+
+
+_PRESSING = VolumeState.values
+
+
+def most_pressing(states: Iterable[str]) -> str:
+    return min(states, key=_PRESSING.index, default=VolumeState.PENDING.value)
+
+
+class VolumeRule(Guarded):
+    """What a monitor of the type `volume` compares, and when. Saved by `monitors.volume.editing`."""
+
+    monitor = models.OneToOneField(Monitor, on_delete=models.CASCADE, related_name="volume")
+    warehouse = models.ForeignKey(Warehouse, on_delete=models.PROTECT, related_name="volume_rules")
+    definition = models.JSONField()
+    state = models.CharField(max_length=20, choices=VolumeState.choices, default=VolumeState.PENDING.value)
+    last_run_at = models.DateTimeField(null=True, blank=True)
+    scheduled_at = models.DateTimeField(null=True, blank=True)
+    # The next measurement: at the next run or, for the start of a window or a bucket, before it.
+    due_at = models.DateTimeField(null=True, blank=True, db_index=True)
+    requested_at = models.DateTimeField(null=True, blank=True, db_index=True, help_text="By Run now.")
+
+    def __str__(self) -> str:
+        return str(self.monitor)
+
+    @cached_property
+    def spec(self) -> Definition:
+        return Definition.model_validate(self.definition)
+
+    @cached_property
+    def names(self) -> list[TableName]:
+        return sorted(result.table.spelling for result in self.results.all())
+
+    @property
+    def is_enabled(self) -> bool:
+        return self.monitor.status == Monitor.Status.ENABLED
+
+    @property
+    def next_run_at(self) -> datetime | None:
+        return self.scheduled_at if self.is_enabled else None
+
+    @classmethod
+    def reach(cls, scope: Scope, action: str) -> Q:
+        return Q(monitor__domain__in=scope.domain_ids) | Q(monitor__in=scope.granted("monitors.view_monitor"))
+
+
+class VolumeResult(Guarded):
+    """One table of a rule, and what the latest run made of it."""
+
+    rule = models.ForeignKey(VolumeRule, on_delete=models.CASCADE, related_name="results")
+    table = models.ForeignKey(Table, on_delete=models.CASCADE, related_name="volume_results")
+    state = models.CharField(max_length=20, choices=VolumeState.choices, default=VolumeState.PENDING.value)
+    since = models.DateTimeField(null=True, blank=True, help_text="When it came into this state.")
+    detail = models.TextField(blank=True)
+    value = models.FloatField(null=True, blank=True)
+    trains_until = models.DateTimeField(null=True, blank=True, help_text="The first run that can judge.")
+    breaches = models.PositiveIntegerField(default=0, help_text="Breached runs since it last passed.")
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["rule", "table"], name="a_table_once_in_a_rule")]
+
+    @property
+    def sentence(self) -> str:
+        """The detail, with the table as its subject where it has none."""
+        return self.detail if self.value is None else f"{self.table} {self.detail}"
+
+    @classmethod
+    def reach(cls, scope: Scope, action: str) -> Q:
+        return Q(rule__in=VolumeRule.objects.filter(VolumeRule.reach(scope, action))) & Table.reached_by(
+            scope
+        )

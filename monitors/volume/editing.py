@@ -1,0 +1,150 @@
+"""Every change to a volume rule, whoever asks for it."""
+
+import re
+from collections.abc import Iterable, Sequence
+from difflib import get_close_matches
+from typing import Any
+
+from django.core.exceptions import ValidationError
+from django.db import transaction
+from django.db.models import QuerySet
+from django.utils import timezone
+
+from access.bulk import upsert
+from access.gate import require, visible
+from access.ids import derived_id
+from access.scope import Scope
+from audiences.models import Audience
+from lineage.identity import known_tables, tables_named
+from lineage.models import Table, Warehouse
+from lineage.names import TableName
+from monitors.editing import save_monitor
+from monitors.models import Monitor, MonitorAudience
+from monitors.models.volume import VolumeResult, VolumeRule, VolumeState
+from monitors.volume.spec import VolumeSpec
+
+NAMES_COMPARED = 2000
+
+
+@transaction.atomic
+def save_volume_rule(
+    user: Any,
+    monitor: Monitor,
+    spec: VolumeSpec,
+    audiences: Sequence[MonitorAudience] | None = None,
+    failure_audiences: Iterable[Audience] | None = None,
+) -> Monitor:
+    save_monitor(user, monitor, audiences, failure_audiences)
+    store_rules(user, [build_rule(user, spec, monitor)])
+    return Monitor.objects.get(pk=monitor.pk)
+
+
+def build_rule(user: Any, spec: VolumeSpec, monitor: Monitor, default_warehouse: str = "") -> VolumeRule:
+    """A checked rule, or a `ValidationError` on one of its keys. Writes nothing."""
+    if monitor.integration_id or monitor.selection or monitor.conditions:
+        raise ValidationError({"integration": "A volume rule has no integration, jobs or job conditions."})
+    if monitor.grouping.get("mode") not in (None, "group_into_open_alert"):
+        raise ValidationError({"grouping": f"{monitor.grouping['mode']} is for job monitors."})
+    typed = [TableName.parse(text) for text in spec.tables or [spec.table or ""]]
+    warehouse = find_warehouse(user, spec.warehouse or default_warehouse, typed)
+    names = [warehouse.complete(name) for name in typed]
+    for name in names:
+        if not (name.name and name.schema):
+            raise ValidationError({"tables": f"Write {name} as database:schema.table."})
+    known = known_tables(names)
+    _require_usable(user, monitor, known.values())
+    rule = VolumeRule(id=derived_id("volume", monitor.pk), warehouse=warehouse, definition=spec.definition())
+    rule.monitor = monitor
+    rule.names = sorted({known[n].spelling if n in known else n.folded(warehouse.type) for n in names})
+    return rule
+
+
+def warnings_for(user: Any, rule: VolumeRule) -> list[str]:
+    """One for each table that its warehouse has not reported, with the nearest names."""
+    known, warnings = known_tables(rule.names), []
+    for name in rule.names:
+        if name not in known or not known[name].is_reported:
+            others = visible(user, Table).filter(warehouse=rule.warehouse, is_reported=True)
+            near = get_close_matches(str(name), [str(table) for table in others[:NAMES_COMPARED]], cutoff=0.8)
+            hint = f" The nearest names are {', '.join(near)}." if near else ""
+            warnings.append(f"{rule.warehouse} has not reported a table {name} yet.{hint}")
+    return warnings
+
+
+@transaction.atomic
+def store_rules(user: Any, rules: Sequence[VolumeRule]) -> None:
+    """Stores what `build_rule` gave, once the monitors are saved. A table that stays keeps its result."""
+    now, ids = timezone.now(), [rule.pk for rule in rules]
+    tables, stored = tables_named(n for rule in rules for n in rule.names), VolumeRule.objects.in_bulk(ids)
+    results, redefined = [], []
+    for rule in rules:
+        own = {tables[name] for name in rule.names}
+        _require_usable(user, rule.monitor, own)
+        results += [VolumeResult(id=derived_id(rule.pk, t.pk), rule_id=rule.pk, table_id=t.pk) for t in own]
+        # Measuring at once starts the training. A run that is already due stays due.
+        rule.due_at, rule.scheduled_at = now, rule.spec.timetable.next_run(now)
+        if old := stored.get(rule.pk):
+            if (old.spec.comparison, old.spec.gauge) != (rule.spec.comparison, rule.spec.gauge):
+                redefined.append(rule.pk)
+            if old.spec.timetable == rule.spec.timetable:
+                rule.scheduled_at = old.scheduled_at
+    upsert(rules, ["warehouse", "definition", "due_at", "scheduled_at"])
+    kept = {result.pk for result in results}
+    held = VolumeResult.objects.filter(rule__in=ids)
+    held.filter(pk__in=set(held.values_list("pk", flat=True)) - kept).delete()
+    upsert(results)
+    held.filter(rule__in=redefined).exclude(state=VolumeState.COULD_NOT_MEASURE).update(
+        state=VolumeState.PENDING, detail="", value=None, trains_until=None
+    )
+
+
+def spec_of(rule: VolumeRule) -> dict[str, Any]:
+    """The rule's keys, as `VolumeSpec` reads them. Prefetch `results__table` for a stored rule."""
+    names = [written(name) for name in rule.names]
+    tables = {"table": names[0]} if len(names) == 1 else {"tables": names}
+    return {"warehouse": rule.warehouse.name, **tables, **rule.definition}
+
+
+def written(name: TableName) -> str:
+    """With quotes where `TableName.parse` would otherwise split it."""
+    quoted = ['"' + p.replace('"', '""') + '"' if re.search(r'[.:"`]|^\s|\s$', p) else p for p in name.parts]
+    return str(TableName(quoted[0], quoted[1], quoted[2]))
+
+
+def request_run(user: Any, monitor: Monitor) -> None:
+    require(user, "change", monitor)
+    if not VolumeRule.objects.filter(monitor=monitor).update(requested_at=timezone.now()):
+        raise ValidationError(
+            "Only a volume rule can be run. A job monitor judges each failure as it arrives."
+        )
+
+
+def find_warehouse(user: Any, named: str, tables: list[TableName]) -> Warehouse:
+    """By name or id. With neither, the only one there is, or the only one that holds the tables."""
+    choices = list(visible(user, Warehouse))
+    if named:
+        choices = [each for each in choices if named in (each.name, str(each.pk))]
+    elif len(choices) > 1:
+        holding = visible(user, Table).filter(key__in=[name.key for name in tables])
+        holders = set(holding.values_list("warehouse", flat=True))
+        choices = [each for each in choices if each.pk in holders] or choices
+    if len(choices) > 1:
+        raise ValidationError({"warehouse": f"Name the warehouse: {', '.join(map(str, choices))}."})
+    if not choices:
+        raise ValidationError(
+            {"warehouse": f"There is no warehouse {named}." if named else "Add a warehouse first."}
+        )
+    return choices[0]
+
+
+def in_domain(monitor: Monitor, tables: QuerySet[Table]) -> QuerySet[Table]:
+    return (
+        tables.filter(Table.reach(Scope.of_domains([monitor.domain]), "view")) if monitor.domain else tables
+    )
+
+
+def _require_usable(user: Any, monitor: Monitor, tables: Iterable[Table]) -> None:
+    wanted = {table.pk: table for table in tables if table.warehouse_id}
+    usable = in_domain(monitor, visible(user, Table)).filter(pk__in=wanted)
+    for pk in wanted.keys() - set(usable.values_list("pk", flat=True)):
+        raise ValidationError({"tables": f"{wanted[pk]} is outside your domains, or the rule's domain."})

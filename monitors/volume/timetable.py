@@ -1,0 +1,47 @@
+"""When a rule runs, and when it must measure so that each run finds the sizes it needs."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from functools import lru_cache
+from heapq import merge
+from itertools import groupby, islice, pairwise
+
+from jobs.schedules import Schedule
+
+INSTANT = timedelta(microseconds=1)
+RUNS_COMPARED = 60
+
+
+@dataclass(frozen=True)
+class Timetable:
+    """With no schedules, a rule runs only when asked."""
+
+    schedules: tuple[Schedule, ...] = ()
+    start: datetime | None = None
+
+    def runs_after(self, moment: datetime) -> Iterator[datetime]:
+        moment = max(moment, self.start - INSTANT) if self.start else moment
+        return (run for run, _ in groupby(merge(*(each.times_after(moment) for each in self.schedules))))
+
+    def next_run(self, moment: datetime) -> datetime | None:
+        return next(self.runs_after(moment), None)
+
+    def pauses(self, moment: datetime) -> list[float]:
+        """The seconds between the coming runs."""
+        runs = islice(self.runs_after(moment), RUNS_COMPARED)
+        return [(later - run).total_seconds() for run, later in pairwise(runs)]
+
+
+@lru_cache(maxsize=1024)  # Rules that fall due together mostly share a schedule.
+def next_measurement(timetable: Timetable, step: int, count: int, now: datetime) -> datetime | None:
+    """The first time after now that is a run, or up to `count` steps before one."""
+    soonest, run = None, now
+    for number in range(count + 1):
+        lead = timedelta(seconds=number * step)
+        if run <= now + lead:
+            if (following := timetable.next_run(now + lead)) is None:
+                break
+            run = following
+        soonest = min(soonest or run, run - lead)
+    return soonest

@@ -1,0 +1,132 @@
+"""Says a rule, its schedule and its result in words."""
+
+from datetime import UTC, datetime
+
+from monitors.volume.arithmetic import Buffer, Comparison, Judgement, Number
+from monitors.volume.timetable import Timetable
+
+_EXPECTED = {
+    "GT": "at most {upper}",
+    "GTE": "less than {upper}",
+    "LT": "at least {lower}",
+    "LTE": "more than {lower}",
+    "EQ": "anything but {lower}",
+    "NEQ": "exactly {lower}",
+    "OUTSIDE_RANGE": "{lower} to {upper}",
+}
+_BASELINES = {"AVG": "average", "MIN": "lowest", "MAX": "highest"}
+
+
+def number(value: Number) -> str:
+    return f"{int(value):,}" if value == int(value) else f"{float(value):,.2f}".rstrip("0").rstrip(".")
+
+
+def counted(value: Number, plural: str) -> str:
+    return f"{number(value)} {plural[:-1] if abs(value) == 1 else plural}"
+
+
+def duration(seconds: float) -> str:
+    for length, plural in ((86_400, "days"), (3600, "hours")):
+        if seconds % length == 0 and seconds != 86_400:
+            return counted(int(seconds // length), plural)
+    return counted(round(seconds / 60), "minutes") if seconds >= 60 else counted(round(seconds), "seconds")
+
+
+def moment(at: datetime) -> str:
+    return f"{at.astimezone(UTC):%Y-%m-%d %H:%M} UTC"
+
+
+def describe_rule(rule: Comparison, unit: str) -> str:
+    """Such as `Expects growth of at least 1,000 rows in 6 hours`."""
+    window = duration(rule.lookback)
+    if rule.kind == "unchanged":
+        return f"Expects the number of {unit} to change within {window}"
+    if rule.kind == "baseline":
+        sides = [
+            f"{_buffer(b, unit)} {side}" for b, side in ((rule.below, "below"), (rule.above, "above")) if b
+        ]
+        return f"Expects growth in {window} of no more than {' or '.join(sides)} {_baseline(rule)}"
+    amount = _expected(rule, rule.lower, rule.upper)
+    if rule.kind == "size":
+        return f"Expects {amount} {unit}"
+    if rule.is_relative:
+        return f"Expects growth of {amount}% of its {unit} in {window}"
+    return f"Expects growth of {amount} {unit} {_period(rule)}"
+
+
+def describe_result(rule: Comparison, unit: str, result: Judgement) -> str:
+    """Such as `grew by 120 rows in 6 hours; expected at least 1,000`."""
+    value, window = result.value, duration(rule.lookback)
+    assert value is not None
+    if rule.kind == "unchanged":
+        moved = f"changed by {counted(value, unit)}" if value else f"had no change in {unit}"
+        return f"{moved} in {window}; expected a change"
+    expected = f"expected {_expected(rule, result.lower, result.upper)}"
+    if rule.kind == "size":
+        return f"has {counted(value, unit)}; {expected}"
+    if value < 0 or (result.lower or 0) < 0 or (result.upper or 0) < 0:
+        expected = expected.replace("expected", "expected growth of")
+    text = f"{'shrank' if value < 0 else 'grew'} by {counted(abs(value), unit)} {_period(rule)}; {expected}"
+    if result.baseline is not None:
+        text += f", from a baseline of {number(result.baseline)}, {_baseline(rule)}"
+    if result.missing:
+        text += f" ({counted(result.missing, 'periods' if rule.periods else 'buckets')} not measured)"
+    return text
+
+
+def describe_schedule(timetable: Timetable) -> str:
+    if not timetable.schedules:
+        return "Only when asked"
+    first = timetable.schedules[0]
+    if first.interval:
+        return f"Every {duration(first.interval.total_seconds()).removeprefix('1 ')}"
+    return f"At {' and '.join(each.cron for each in timetable.schedules)} ({first.timezone})"
+
+
+def describe_fit(rule: Comparison, timetable: Timetable, now: datetime) -> list[str]:
+    """Warnings, where the lookback windows leave gaps or overlap."""
+    pauses = timetable.pauses(now)
+    if not rule.lookback:
+        return []
+    if not pauses:
+        return [
+            "With no schedule, nothing measures the start of the lookback. Run it twice, a lookback apart."
+        ]
+    warnings = []
+    if (gap := max(pauses) - rule.lookback) > 0:
+        warnings.append(
+            f"Gaps: for up to {duration(gap)} between windows, no run looks at what happens. "
+            "That is right for checking a scheduled load; otherwise run once a lookback."
+        )
+    if (overlap := rule.lookback - min(pauses)) > 0:
+        warnings.append(
+            f"Overlaps: windows share up to {duration(overlap)}, so one event can breach several runs in a row."
+        )
+    return warnings
+
+
+def _expected(rule: Comparison, lower: Number | None, upper: Number | None) -> str:
+    operator = rule.operator
+    if operator == "OUTSIDE_RANGE" and None in (lower, upper):
+        operator = "GT" if lower is None else "LT"
+    return _EXPECTED[operator].format(lower=number(lower or 0), upper=number(upper or 0))
+
+
+def _period(rule: Comparison) -> str:
+    window = duration(rule.lookback)
+    if rule.kind != "growth" or rule.aggregate is None:
+        return f"in {window}"
+    bucket = duration(rule.bucket).removeprefix("1 ")
+    if rule.aggregate == "AVG":
+        return f"per {bucket} on average over {window}"
+    return f"in the {'slowest' if rule.aggregate == 'MIN' else 'fastest'} {bucket} of {window}"
+
+
+def _baseline(rule: Comparison) -> str:
+    if rule.periods == 1:
+        return "the period before"
+    return f"the {_BASELINES[rule.aggregate or 'AVG']} of the {rule.periods:,} periods before"
+
+
+def _buffer(buffer: Buffer, unit: str) -> str:
+    return f"{number(buffer.amount)}%" if buffer.is_percentage else counted(buffer.amount, unit)

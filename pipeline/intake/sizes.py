@@ -1,0 +1,84 @@
+"""Intake for tables and their sizes, as Monte Carlo's pycarlo sends them."""
+
+from typing import Annotated
+
+from django.http import HttpRequest, HttpResponse
+from django.urls import path
+from pydantic import Field
+
+from jobs.formats.base import Id, Shape
+from jobs.formats.push import Envelope
+from lineage.identity import tables_named
+from lineage.measuring import store
+from lineage.models import Warehouse
+from lineage.models.measurement import Measurement
+from lineage.names import TableName
+from lineage.warehouses.base import known
+from pipeline.inbox import accept
+from pipeline.intake.endpoint import accepted, intake, parse, pusher_of, read_body
+from pipeline.intake.jobs import named_in
+from pipeline.kinds import register
+from pipeline.models import Entry, Lane
+
+MAX_TABLES = 10_000
+Size = Annotated[int, Field(ge=-1, lt=2**63)]
+
+
+class Place(Shape):
+    name: Id
+    database: str
+    schema_name: str = Field(alias="schema")
+
+
+class Volume(Shape):
+    row_count: Size | None = None
+    byte_count: Size | None = None
+
+
+class Asset(Shape):
+    metadata: Place
+    volume: Volume | None = None
+
+
+class Event(Shape):
+    relational_asset: Asset
+
+
+class PushedTables(Envelope):
+    events: list[Event] = Field(min_length=1, max_length=MAX_TABLES)
+
+
+def store_pushed(entry: Entry, pushed: PushedTables) -> None:
+    """A pushed size has no time of its own, so it takes that of its arrival."""
+    warehouse = Warehouse.objects.filter(pk=entry.source_id).first()
+    if warehouse is None:
+        raise LookupError("Its warehouse has been deleted.")
+    assets = [event.relational_asset for event in pushed.events]
+    places = [asset.metadata for asset in assets]
+    names = [warehouse.complete(TableName.of(p.database, p.schema_name, p.name)) for p in places]
+    tables = tables_named(names, reported=True)
+    volumes = {tables[name]: asset.volume for name, asset in zip(names, assets, strict=True) if asset.volume}
+    store(
+        Measurement(table=table, at=entry.received_at, rows=known(v.row_count), bytes=known(v.byte_count))
+        for table, v in volumes.items()
+    )
+    Warehouse.objects.filter(pk=warehouse.pk).update(last_push_at=entry.received_at)
+
+
+TABLES = register("tables", PushedTables, store_pushed)
+
+
+def store_waiting_pushes(warehouse: Warehouse) -> None:
+    """Ahead of the slow lane, so that a run counts every size pushed before it."""
+    for entry in Entry.objects.filter(lane=Lane.SLOW, kind=TABLES.name, source_id=warehouse.pk).iterator(20):
+        store_pushed(entry, PushedTables.model_validate_json(bytes(entry.body)))
+
+
+@intake
+def metadata(request: HttpRequest) -> HttpResponse:
+    pusher, body = pusher_of(request), read_body(request)
+    accept(TABLES, pusher.warehouse(named_in(parse(PushedTables, body))), body)
+    return accepted()
+
+
+urlpatterns = [path("ingest/v1/metadata", metadata)]

@@ -1,0 +1,162 @@
+"""Runs the volume rules that are due, one task for each warehouse so that it is woken once."""
+
+from collections import defaultdict
+from datetime import datetime, timedelta
+from uuid import UUID
+
+from django.db import transaction
+from django.db.models import Q, QuerySet
+from django.utils import timezone
+from django_q.tasks import async_task
+
+from access.bulk import upsert
+from access.locks import exclusively
+from alerts.breaches import place_results
+from alerts.ledger import LOCK
+from lineage.identity import in_chunks
+from lineage.measuring import Gauge, measure, store
+from lineage.models import Table, Warehouse
+from monitors.models import Monitor
+from monitors.models.volume import VolumeResult, VolumeRule, VolumeState, most_pressing
+from monitors.volume.editing import in_domain
+from monitors.volume.evaluating import Outcome, Reading, evaluate
+from monitors.volume.reporting import report_changes
+from monitors.volume.timetable import next_measurement
+from pipeline.intake.sizes import store_waiting_pushes
+
+RULES_IN_A_COMMIT = 100
+OUTSIDE = Outcome(VolumeState.COULD_NOT_MEASURE.value, "This table is no longer in the rule's domain.")
+Runs = dict[VolumeRule, list[VolumeResult]]
+
+
+def queue_due_rules() -> None:
+    now = timezone.now()
+    idle = Warehouse.objects.filter(Q(busy_until=None) | Q(busy_until__lt=now))
+    for warehouse in idle.filter(pk__in=_due(now).values("warehouse")):
+        with transaction.atomic():
+            if idle.filter(pk=warehouse.pk).update(busy_until=now + _lease(warehouse)):
+                async_task(run_due_rules, warehouse.pk)
+
+
+def run_due_rules(warehouse_id: UUID) -> None:
+    """Safe to run twice. If it dies, its rules stay due, and are queued again when its lease ends."""
+    started, stored = timezone.now(), Warehouse.objects.filter(pk=warehouse_id)
+    for warehouse in stored:
+        runs = _load(warehouse, started)
+        store_waiting_pushes(warehouse)
+        outside = _outside_their_domains(runs)
+        readings = _read(warehouse, [r for results in runs.values() for r in results if r not in outside])
+        for rules in in_chunks(list(runs), RULES_IN_A_COMMIT):
+            chunk = {rule: runs.pop(rule) for rule in rules}
+            results = [result for results in chunk.values() for result in results]
+            inside = [result for result in results if result not in outside]
+            outcomes = evaluate(inside, readings, warehouse.is_connected) if inside else {}
+            _commit(chunk, {result: outcomes.get(result, OUTSIDE) for result in results}, started)
+    stored.update(busy_until=None)
+
+
+def _due(now: datetime) -> QuerySet[VolumeRule]:
+    is_time = Q(due_at__lte=now, monitor__status=Monitor.Status.ENABLED)
+    # Each side of a union can use its index.
+    ids = VolumeRule.objects.values("pk")
+    return VolumeRule.objects.filter(pk__in=ids.filter(is_time).union(ids.filter(requested_at__lte=now)))
+
+
+def _lease(warehouse: Warehouse) -> timedelta:
+    """Long enough for one table, at its slowest."""
+    return timedelta(seconds=60 + 3 * warehouse.settings.get("timeout_seconds", 0))
+
+
+def _load(warehouse: Warehouse, now: datetime) -> Runs:
+    due = _due(now).filter(warehouse=warehouse)
+    rules = {rule.pk: rule for rule in due.select_related("monitor")}
+    runs: Runs = {rule: [] for rule in rules.values()}
+    for ids in in_chunks(list(rules)):
+        for result in VolumeResult.objects.filter(rule__in=ids).select_related("table"):
+            result.rule = rules[result.rule_id]
+            result.rule.warehouse = warehouse
+            runs[result.rule].append(result)
+    return runs
+
+
+def _outside_their_domains(runs: Runs) -> set[VolumeResult]:
+    by_domain = defaultdict(list)
+    for rule, results in runs.items():
+        if rule.monitor.domain_id:
+            by_domain[rule.monitor.domain_id] += results
+    outside = set()
+    for results in by_domain.values():
+        for chunk in in_chunks(results):
+            tables = in_domain(
+                results[0].rule.monitor, Table.objects.filter(pk__in=[r.table_id for r in chunk])
+            )
+            inside = set(tables.values_list("pk", flat=True))
+            outside |= {result for result in chunk if result.table_id not in inside}
+    return outside
+
+
+def _read(warehouse: Warehouse, results: list[VolumeResult]) -> dict[UUID, Reading]:
+    wanted: dict[Table, set[Gauge]] = defaultdict(set)
+    for result in results:
+        wanted[result.table].add(result.rule.spec.gauge)
+    renewed = timezone.now()
+    if not (warehouse.is_connected and wanted):
+        return dict.fromkeys((table.pk for table in wanted), Reading(renewed, {}))
+    readings, measurements = {}, []
+    for measurement, errors in measure(warehouse, wanted):
+        readings[measurement.table_id] = Reading(measurement.at, errors)
+        measurements.append(measurement)
+        if (now := timezone.now()) - renewed > timedelta(seconds=20):
+            Warehouse.objects.filter(pk=warehouse.pk).update(busy_until=now + _lease(warehouse))
+            renewed = now
+    store(measurements)
+    return readings
+
+
+def _commit(runs: Runs, outcomes: dict[VolumeResult, Outcome], started: datetime) -> None:
+    with exclusively(LOCK):
+        now, ran = timezone.now(), {}
+        current = VolumeRule.objects.select_for_update().filter(pk__in=[rule.pk for rule in runs])
+        marks = {pk: rest for pk, *rest in current.values_list("pk", "requested_at", "due_at", "last_run_at")}
+        # A rule that was edited, deleted or run meanwhile is left as it now is.
+        runs = {r: runs[r] for r in runs if marks.get(r.pk, [])[1:] == [r.due_at, r.last_run_at]}
+        for rule, results in runs.items():
+            before = {result: result.state for result in results}
+            was_requested = rule.requested_at is not None and rule.requested_at <= started
+            if was_requested or (rule.scheduled_at and rule.scheduled_at <= started):
+                rule.last_run_at, ran[rule] = now, results
+            for result in results:
+                outcome = outcomes[result]
+                # A measurement between runs judges nothing, but shows a new rule when it will.
+                if rule in ran or (result.state, outcome.state) == (
+                    VolumeState.PENDING,
+                    VolumeState.TRAINING,
+                ):
+                    _apply(result, outcome, now)
+            if rule.is_enabled:
+                report_changes(rule, results, before, now)
+            requested = marks[rule.pk][0]
+            rule.requested_at = requested if requested and requested > started else None
+            rule.state = most_pressing(result.state for result in results)
+            _plan(rule, started)
+        upsert(list(runs), ["state", "last_run_at", "scheduled_at", "due_at", "requested_at"])
+        changed = [result for results in runs.values() for result in results]
+        upsert(changed, ["state", "since", "detail", "value", "trains_until", "breaches"])
+        place_results(ran, now)
+
+
+def _apply(result: VolumeResult, outcome: Outcome, now: datetime) -> None:
+    if result.state != outcome.state:
+        result.state, result.since = outcome.state, now
+    result.detail, result.value, result.trains_until = outcome.detail, outcome.value, outcome.trains_until
+    if outcome.state == VolumeState.BREACHED:
+        result.breaches += 1
+    elif outcome.state == VolumeState.PASSING:
+        result.breaches = 0
+
+
+def _plan(rule: VolumeRule, now: datetime) -> None:
+    """Missed runs are not made up for: a size cannot be measured afterwards."""
+    timetable, (step, count) = rule.spec.timetable, rule.spec.comparison.grid
+    rule.scheduled_at = next_measurement(timetable, 0, 0, now)
+    rule.due_at = next_measurement(timetable, step, count if rule.warehouse.is_connected else 0, now)
