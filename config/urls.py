@@ -23,6 +23,7 @@ MODULES = [
     "jobs.api.jobs",
     "lineage.api.checks",
     "lineage.api.domains",
+    "lineage.api.warehouses",
     "monitors.api.jobs",
     "monitors.api.monitors",
     "monitors.api.namespaces",
