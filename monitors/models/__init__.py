@@ -2,3 +2,6 @@ from monitors.models.monitor import Monitor, MonitorAudience, Priority, Triage
 from monitors.models.namespace import Namespace
 
 __all__ = ["Monitor", "MonitorAudience", "Namespace", "Priority", "Triage"]
+from monitors.models.volume import VolumeResult, VolumeRule
+
+__all__ = ["Monitor", "MonitorAudience", "Priority", "Triage", "VolumeResult", "VolumeRule"]
