@@ -4,4 +4,5 @@ MODULES = [
     "pipeline.intake.jobs",
     "pipeline.intake.pagerduty",
     "pipeline.intake.reports",
+    "pipeline.intake.sizes",
 ]
