@@ -15,6 +15,8 @@ DUTIES: dict[str, float] = {
     "alerts.ledger.announce_due": 1,
     "alerts.storms.updating.update_storms": 4,
     "audiences.fallback.tell_of_trouble": 4,
+    "lineage.discovery.queue_due_discoveries": 60,
+    "pipeline.volume.queue_due_rules": 1,
 }
 
 
