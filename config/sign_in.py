@@ -1,7 +1,19 @@
 """Settings for signing in, and for what a signed-in request carries."""
 
-SIGN_IN_APPS: list[str] = []
+import environ
+
+_env = environ.Env()
+
+SIGN_IN_APPS = [
+    "allauth",
+    "allauth.account",
+    "allauth.socialaccount",
+    "allauth.socialaccount.providers.openid_connect",
+    "auditlog",
+]
 SIGN_IN_MIDDLEWARE = [
+    "allauth.account.middleware.AccountMiddleware",
+    "access.history.name_the_actor",
     "access.pages.middleware.readers_time_zone",
     "access.pages.middleware.whole_page_sign_in",
 ]
@@ -13,3 +25,22 @@ AUTH_PASSWORD_VALIDATORS = [
 ]
 LOGIN_URL = "/admin/login/"
 LOGIN_REDIRECT_URL = "/"
+
+ACCOUNT_ADAPTER = "access.sign_in.passwords.Accounts"
+ACCOUNT_EMAIL_SUBJECT_PREFIX = ""
+ACCOUNT_EMAIL_UNKNOWN_ACCOUNTS = False
+ACCOUNT_EMAIL_VERIFICATION = "none"
+ACCOUNT_SESSION_REMEMBER = True
+ACCOUNT_UNIQUE_EMAIL = False
+ALLAUTH_TRUSTED_PROXY_COUNT = _env.int("TOCSIN_TRUSTED_PROXIES", 0)
+PASSWORD_RESET_TIMEOUT = 3 * 3600
+
+SOCIALACCOUNT_ADAPTER = "access.sign_in.single.SingleSignOn"
+TOCSIN_OIDC = {
+    "issuer": _env.str("TOCSIN_OIDC_ISSUER", ""),
+    "client_id": _env.str("TOCSIN_OIDC_CLIENT_ID", ""),
+    "client_secret": _env.str("TOCSIN_OIDC_CLIENT_SECRET", ""),
+    "name": _env.str("TOCSIN_OIDC_NAME", "single sign-on"),
+    "scopes": _env.str("TOCSIN_OIDC_SCOPES", "openid profile email"),
+    "groups_claim": _env.str("TOCSIN_OIDC_GROUPS_CLAIM", "groups"),
+}

@@ -1,0 +1,109 @@
+from typing import Any
+
+from django import forms
+from django.contrib import admin
+from django.contrib.auth.models import Group, Permission
+from django.contrib.auth.password_validation import validate_password
+from django.db.models import QuerySet
+from django.http import HttpRequest, HttpResponse
+from django.urls import URLPattern
+
+from access.admin.base import GatedAdmin
+from access.delegation import no_escalation
+from access.models import Team, User
+from access.overview import overview
+from access.roles import ROLES, role_of
+
+
+class PeopleAdmin(GatedAdmin):
+    can_add = can_delete = True
+
+    def save_model(self, request: HttpRequest, obj: Any, form: Any, change: bool) -> None:
+        with no_escalation(request.user, obj):
+            super().save_model(request, obj, form, change)
+
+    def delete_model(self, request: HttpRequest, obj: Any) -> None:
+        with no_escalation(request.user, obj):
+            obj.delete()
+
+
+class UserForm(forms.ModelForm):
+    new_password = forms.CharField(
+        required=False,
+        strip=False,
+        widget=forms.PasswordInput({"autocomplete": "new-password"}),
+        validators=[validate_password],
+        help_text="Empty keeps the password. A new user with none sets one with “Forgot your password?”.",
+    )
+
+    class Meta:
+        labels = {"groups": "Roles"}
+        help_texts = {"groups": "What the user may do. Domains say where. Teams add to both."}
+
+    def save(self, commit: bool = True) -> User:
+        if self.cleaned_data["new_password"] or self.instance._state.adding:
+            self.instance.set_password(self.cleaned_data["new_password"] or None)
+        return super().save(commit)
+
+
+@admin.register(User)
+class UserAdmin(PeopleAdmin):
+    form = UserForm
+    editable = (
+        "username", "email", "new_password", "first_name", "last_name", "is_active", "groups", "all_domains",
+        "domains", "is_superuser", "phone", "slack_member_id",
+    )  # fmt: skip
+    exclude = ("password", "user_permissions")
+    change_form_template = "admin/access/user_form.html"
+    filter_horizontal = ("groups", "domains")
+    list_display = ("username", "email", "role", "all_domains", "is_active", "last_login")
+    list_filter = ("is_active", "all_domains")
+    ordering = ("username",)
+    search_fields = ("username", "email", "first_name", "last_name")
+
+    def get_queryset(self, request: HttpRequest) -> QuerySet:
+        return super().get_queryset(request).prefetch_related("groups")
+
+    def role(self, user: User) -> str | None:
+        return "superuser" if user.is_superuser else role_of(user)
+
+    def get_urls(self) -> list[URLPattern]:
+        return [self.route("access", UserAdmin.access_view), *super().get_urls()]
+
+    def access_view(self, request: HttpRequest, user: User) -> HttpResponse:
+        return self.page(request, "access", f"What {user} can see", user, access=overview(request.user, user))
+
+
+@admin.register(Team)
+class TeamAdmin(PeopleAdmin):
+    editable = tuple(field.name for field in [*Team._meta.fields, *Team._meta.many_to_many] if field.editable)
+    filter_horizontal = ("members", "groups", "domains")
+    list_display = ("name", "all_domains")
+    ordering = search_fields = ("name",)
+
+
+# Pages, the API and the docs all call a group a role.
+Group._meta.verbose_name, Group._meta.verbose_name_plural = "role", "roles"
+
+
+@admin.register(Group)
+class RoleAdmin(PeopleAdmin):
+    """The built-in roles are read-only, since each upgrade brings them up to date."""
+
+    editable = ("name", "permissions")
+    filter_horizontal = ("permissions",)
+    ordering = search_fields = ("name",)
+
+    def has_change_permission(self, request: HttpRequest, obj: Any = None) -> bool:
+        return super().has_change_permission(request, obj) and not (obj and obj.name in ROLES)
+
+    def has_delete_permission(self, request: HttpRequest, obj: Any = None) -> bool:
+        return super().has_delete_permission(request, obj) and not (obj and obj.name in ROLES)
+
+    def formfield_for_dbfield(self, db_field: Any, request: Any, **kwargs: Any) -> Any:
+        if db_field.is_relation:
+            kwargs["queryset"] = Permission.objects.select_related("content_type")
+        return super().formfield_for_dbfield(db_field, request, **kwargs)
+
+    def save_members(self, request: HttpRequest, members: Any, chosen: Any) -> None:
+        members.set(chosen)

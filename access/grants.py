@@ -1,0 +1,87 @@
+"""Guardian's permissions on single objects, given only by someone who holds them."""
+
+from typing import Any
+
+from django.contrib.auth.models import Group
+from django.contrib.contenttypes.models import ContentType
+from django.core.exceptions import PermissionDenied, ValidationError
+from django.db.models import Model
+from guardian.models import GroupObjectPermission, UserObjectPermission
+from guardian.shortcuts import assign_perm
+
+from access.gate import may, permission_name, visible
+from access.models import User
+
+# Never users, teams, roles or domains: changing one of those is a way to everything else.
+ACTIONS = {
+    "alerts.alert": ("view", "change"),
+    "alerts.silence": ("view", "change", "delete"),
+    "audiences.audience": ("view", "change", "delete"),
+    "jobs.integration": ("view", "change"),
+    "jobs.job": ("view", "change"),
+    "lineage.table": ("view",),
+    "lineage.warehouse": ("view", "change"),
+    "monitors.monitor": ("view", "change", "publish", "delete"),
+}
+KINDS = (UserObjectPermission, GroupObjectPermission)
+
+
+def may_grant(user: Any, row: Model) -> bool:
+    return row._meta.label_lower in ACTIONS and may(user, "add", UserObjectPermission)
+
+
+def grants_on(user: Any, row: Model) -> list[Any]:
+    """Those held by the users and roles that this user can see."""
+    _require_granter(user, row)
+    on_row = {"content_type": ContentType.objects.get_for_model(row), "object_pk": str(row.pk)}
+    users = UserObjectPermission.objects.filter(user__in=visible(user, User), **on_row)
+    roles = GroupObjectPermission.objects.filter(group__in=visible(user, Group), **on_row)
+    return [*users.select_related("user", "permission"), *roles.select_related("group", "permission")]
+
+
+def grant(user: Any, row: Model, holder: User | Group, actions: list[str]) -> None:
+    """Whatever else is granted, so is `view`."""
+    _require_granter(user, row)
+    if holder == user:
+        raise PermissionDenied("You cannot grant anything to yourself.")
+    offered = ACTIONS[row._meta.label_lower]
+    for action in actions:
+        if action not in offered:
+            raise ValidationError({"actions": f"Choose from {', '.join(offered)}."})
+        if not may(user, action, row):
+            raise PermissionDenied(f"You cannot grant {action}, since you do not hold it.")
+    for action in {"view", *actions}:
+        assign_perm(permission_name(action, type(row)), holder, row)
+
+
+def revoke(user: Any, row: Model, holder: User | Group) -> None:
+    for held in grants_on(user, row):
+        if holder_of(held) == holder:
+            held.delete()
+
+
+def actions_by_holder(user: Any, row: Model) -> dict[User | Group, list[str]]:
+    found: dict[User | Group, list[str]] = {}
+    for held in grants_on(user, row):
+        found.setdefault(holder_of(held), []).append(held.permission.codename.partition("_")[0])
+    return {holder: sorted(actions) for holder, actions in found.items()}
+
+
+def holder_of(held: Any) -> User | Group:
+    return held.user if isinstance(held, UserObjectPermission) else held.group
+
+
+def drop_orphans() -> None:
+    """A grant ends with its object, so that a job or table that comes back under the same id starts clean."""
+    for kind in KINDS:
+        for content_type in ContentType.objects.filter(pk__in=kind.objects.values("content_type")):
+            held = kind.objects.filter(content_type=content_type)
+            ids = set(held.values_list("object_pk", flat=True))
+            alive = content_type.model_class().objects.filter(pk__in=ids).values_list("pk", flat=True)  # type: ignore[union-attr]
+            if gone := ids - set(map(str, alive)):
+                held.filter(object_pk__in=gone).delete()
+
+
+def _require_granter(user: Any, row: Model) -> None:
+    if not may_grant(user, row):
+        raise PermissionDenied("Your role does not let you manage grants on this.")

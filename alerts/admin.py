@@ -1,0 +1,23 @@
+from django.contrib import admin
+
+from access.admin.base import GatedAdmin, RecordAdmin
+from alerts.models import Alert, AlertEvent, AlertFailure, AlertMonitor, AlertOrigin, Failure, Silence
+
+
+@admin.register(Alert)
+class AlertAdmin(RecordAdmin):
+    list_display = ("__str__", "status", "priority", "closed_at")
+    list_filter = ("status", "priority")
+    exclude = ("memory", "joining_key", "failure_count")
+
+
+@admin.register(Failure)
+class FailureAdmin(RecordAdmin):
+    list_display = ("occurred_at", "job", "subject", "condition", "verdict")
+    list_filter = ("verdict", "condition")
+    list_select_related = ("job",)
+
+
+admin.site.register(AlertEvent, RecordAdmin, list_display=("at", "kind"))
+admin.site.register([AlertFailure, AlertMonitor, AlertOrigin], RecordAdmin, list_display=("id", "alert"))
+admin.site.register(Silence, GatedAdmin, list_display=("reason", "starts_at", "ends_at"))

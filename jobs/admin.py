@@ -1,0 +1,28 @@
+from django.contrib import admin
+
+from access.admin.base import GatedAdmin, RecordAdmin
+from jobs.models import Integration, Job, JobTag, Run, Step, Task
+
+
+@admin.register(Integration)
+class IntegrationAdmin(GatedAdmin):
+    editable = ("name", "domains")
+    filter_horizontal = ("domains",)
+    list_display = ("name", "type", "last_push_at")
+    list_filter = ("type",)
+    ordering = search_fields = ("name",)
+
+
+@admin.register(Job)
+class JobAdmin(RecordAdmin):
+    list_display = ("name", "integration", "last_status", "last_run_at", "is_active")
+    list_filter = ("is_active",)
+    list_select_related = ("integration",)
+    ordering = ("name", "id")
+    search_fields = ("name",)
+
+
+admin.site.register(JobTag, RecordAdmin, list_display=("tag", "job"))
+admin.site.register(Task, RecordAdmin, list_display=("source_id", "job"))
+admin.site.register(Run, RecordAdmin, list_display=("source_id", "job", "status", "started_at"))
+admin.site.register(Step, RecordAdmin, list_display=("source_id", "kind", "status", "ended_at"))

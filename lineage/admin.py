@@ -1,0 +1,76 @@
+from typing import Any
+
+from django import forms
+from django.contrib import admin
+from django.contrib.admin.widgets import AutocompleteSelectMultiple
+from django.http import HttpRequest
+
+from access.admin.base import GatedAdmin, RecordAdmin
+from access.gate import visible
+from access.models import Domain
+from access.pages.fields import ListField
+from jobs.models import Integration, Job
+from lineage.models import Edge, Node, Table, Warehouse
+
+MEMBERS: dict[str, Any] = {
+    "integrations": Integration,
+    "warehouses": Warehouse,
+    "picked_jobs": Job,
+    "picked_tables": Table,
+}
+
+
+def _members(model: Any, help_text: str) -> forms.Field:
+    link = model.domains.through._meta.get_field(model._meta.model_name)
+    widget = AutocompleteSelectMultiple(link, admin.site)
+    return forms.ModelMultipleChoiceField(
+        model.objects.none(), required=False, widget=widget, help_text=help_text
+    )
+
+
+class DomainForm(forms.ModelForm):
+    integrations = _members(Integration, "All of their jobs.")
+    warehouses = _members(Warehouse, "All of their tables.")
+    tags = ListField(required=False, help_text="Jobs with any of these tags, with commas between them.")
+    databases = ListField(required=False, help_text="Tables in these databases.")
+    schemas = ListField(required=False, help_text="Tables in these schemas, each written database:schema.")
+    picked_jobs = _members(Job, "Single jobs.")
+    picked_tables = _members(Table, "Single tables.")
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        for name in MEMBERS:
+            self.initial[name] = list(getattr(self.instance, name).values_list("pk", flat=True))
+
+
+@admin.register(Domain)
+class DomainAdmin(GatedAdmin):
+    """It lives here because a domain holds both jobs and tables."""
+
+    form = DomainForm
+    editable = ("name", "description", *DomainForm.declared_fields)
+    can_add = can_delete = True
+    history_links = ("picked_jobs", "picked_tables")
+    list_display = ("name", "description")
+    ordering = search_fields = ("name",)
+
+    def get_form(self, request: HttpRequest, *args: Any, **kwargs: Any) -> Any:
+        class OwnForm(super().get_form(request, *args, **kwargs)):  # type: ignore[misc]
+            def __init__(self, *args: Any, **kwargs: Any) -> None:
+                super().__init__(*args, **kwargs)
+                for name in MEMBERS.keys() & self.fields.keys():
+                    self.fields[name].queryset = visible(request.user, MEMBERS[name])
+
+        return OwnForm
+
+
+@admin.register(Warehouse)
+class WarehouseAdmin(GatedAdmin):
+    editable = ("domains",)
+    filter_horizontal = ("domains",)
+    list_display = ("name", "type")
+    ordering = search_fields = ("name",)
+
+
+admin.site.register(Table, RecordAdmin, search_fields=("name", "schema", "database"))
+admin.site.register([Node, Edge], RecordAdmin, list_display=("id",))

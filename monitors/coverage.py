@@ -1,0 +1,155 @@
+"""`matching.Rule.covers` as a filter on jobs, for lists and counts. A property test holds the two equal.
+
+Tags, projects and picked ids become SQL. The few jobs that a rule names in any other way are loaded and
+put to the matcher itself.
+"""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Sequence
+from functools import reduce
+from operator import and_, or_
+from typing import NamedTuple
+from uuid import UUID
+
+from django.db.models import BooleanField, ExpressionWrapper, Q
+
+from access.models.base import NOTHING
+from jobs.models import Job, JobTag
+from monitors.matching import Area, Matcher, Rule
+from monitors.models import Monitor
+from monitors.rulebook import build_rulebook, current_rulebook
+from monitors.selection import JobFilter
+
+EVERYTHING = ~NOTHING
+# SQLite refuses an expression 1,000 deep, and each OR in a row is one deeper.
+TERMS_IN_A_ROW = 50
+
+
+class _Test(NamedTuple):
+    """A filter, for the jobs that it does not name."""
+
+    tags: frozenset[str]
+    projects: frozenset[str] = frozenset()
+    needs_all: bool = False
+    negated: bool = False
+
+
+class _Tests(NamedTuple):
+    tests: frozenset[_Test]
+    needs_all: bool = False
+
+
+def covered(monitor_ids: Collection[str] | None = None) -> Q:
+    """The jobs that an active monitor covers; given ids, that one of those does. Negate it for the rest."""
+    return _covered(
+        {
+            integration_id: [
+                rule
+                for rule in matcher.rules
+                if rule.is_active and (monitor_ids is None or rule.monitor_id in monitor_ids)
+            ]
+            for integration_id, matcher in current_rulebook().matchers.items()
+        }
+    )
+
+
+def covered_by(monitor: Monitor) -> Q:
+    """The jobs that one job monitor, saved or not, covers whenever it is enabled."""
+    return _covered({monitor.integration_id: [rule_of(monitor)]}) if monitor.integration_id else NOTHING
+
+
+def rule_of(monitor: Monitor) -> Rule:
+    (matcher,) = build_rulebook([monitor], []).matchers.values()
+    matcher.rules[0].is_active = True
+    return matcher.rules[0]
+
+
+def _covered(rules: dict[UUID, list[Rule]]) -> Q:
+    matchers = {pk: Matcher(own) for pk, own in rules.items() if own}
+    named = Job.objects.filter(_any(Q(integration=pk) & _named(own) for pk, own in rules.items()))
+    judged = {
+        job.pk: bool(matchers[job.integration_id].covering(job))
+        for job in named.only("integration", "name", "source_id", "group", "project", "environment", "tags")
+    }
+    in_sql = _any(Q(integration=pk) & _unnamed(pk, own) for pk, own in rules.items())
+    refused = [pk for pk, is_covered in judged.items() if not is_covered]
+    return in_sql & ~Q(pk__in=refused) | Q(pk__in=judged.keys() - refused)
+
+
+def _named(rules: Sequence[Rule]) -> Q:
+    refs = []
+    for selection in (rule.selection for rule in rules):
+        refs += [ref for ref in selection.jobs if not ref.id]
+        refs += [ref for test in [*selection.filters, *selection.exclusions] for ref in test.jobs]
+    names = {ref.name for ref in refs if not ref.id}
+    dags = {ref.group for ref in refs if ref.group}
+    return Q(pk__in={ref.id for ref in refs if ref.id}) | Q(name__in=names | dags) | Q(source_id__in=names)
+
+
+def _unnamed(integration_id: UUID, rules: Sequence[Rule]) -> Q:
+    """Rules with the same domain and exclusions are merged, so a thousand monitors make a short query."""
+    alike = defaultdict(list)
+    for rule in rules:
+        whole = rule.area is None or integration_id in rule.area.integration_ids
+        exclusions = _tests(rule.selection.exclusions, rule.selection.exclusions_joiner)
+        alike[None if whole else rule.area, exclusions].append(rule)
+    return _any(
+        _in_area(area) & _selected(own) & ~_passing(exclusions) for (area, exclusions), own in alike.items()
+    )
+
+
+def _selected(rules: Sequence[Rule]) -> Q:
+    selections = [rule.selection for rule in rules]
+    if any(selection.all_jobs for selection in selections):
+        return EVERYTHING
+    filters = {_tests(selection.filters, selection.filters_joiner) for selection in selections}
+    alternatives = _Tests(frozenset(test for own in filters if not own.needs_all for test in own.tests))
+    picked = Q(pk__in={ref.id for selection in selections for ref in selection.jobs if ref.id})
+    return _any([picked, _passing(alternatives), *(_passing(own) for own in filters if own.needs_all)])
+
+
+def _tests(filters: Sequence[JobFilter], joiner: str) -> _Tests:
+    needs_all = joiner == "AND" and len(filters) > 1
+    tests = (
+        _Test(own.tags, frozenset(own.dbt_projects), own.job_tags_operator == "HAS_ALL", own.negated)
+        for own in filters
+        if needs_all or own.negated or not own.jobs
+    )
+    return _Tests(frozenset(tests), needs_all)
+
+
+def _passing(joined: _Tests) -> Q:
+    if joined.needs_all:
+        return reduce(and_, map(_passes, joined.tests))
+    plain = {test for test in joined.tests if not (test.negated or (test.needs_all and len(test.tags) > 1))}
+    merged = _Test(
+        frozenset(tag for test in plain for tag in test.tags),
+        frozenset(project for test in plain for project in test.projects),
+    )
+    return _any(map(_passes, [merged, *(joined.tests - plain)]))
+
+
+def _passes(test: _Test) -> Q:
+    if test.needs_all and test.tags:
+        found = reduce(and_, (_tagged([tag]) for tag in test.tags))
+    else:
+        found = _tagged(test.tags) | Q(project__in=test.projects)
+    return ~found if test.negated else found
+
+
+def _in_area(area: Area | None) -> Q:
+    return EVERYTHING if area is None else Q(pk__in=area.job_ids) | _tagged(area.tags)
+
+
+def _tagged(tags: Collection[str]) -> Q:
+    return Q(pk__in=JobTag.objects.filter(tag__in=tags).values("job")) if tags else NOTHING
+
+
+def _any(terms: Iterable[Q]) -> Q:
+    row = list(terms)
+    if len(row) <= TERMS_IN_A_ROW:
+        return reduce(or_, row, NOTHING)
+    return _any(
+        Q(ExpressionWrapper(_any(row[start : start + TERMS_IN_A_ROW]), BooleanField()))
+        for start in range(0, len(row), TERMS_IN_A_ROW)
+    )
