@@ -7,9 +7,11 @@ from pipeline.intake import MODULES as INTAKE
 # Each lists its own routes as `urlpatterns`.
 MODULES = [
     *INTAKE,
+    "access.api.grants",
     "access.api.keys",
     "access.api.profile",
     "access.api.users",
+    "access.sign_in.urls",
     "alerts.api.alerts",
     "alerts.api.failures",
     "alerts.api.silences",
