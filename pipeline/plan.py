@@ -12,6 +12,7 @@ FOLLOWERS: list[str] = ["pipeline.checks.store_checks","pipeline.reports.run_rep
 # Called every so many seconds, on one machine, each on a thread of its own. They should take moments;
 # longer work goes to django-q2's queue.
 DUTIES: dict[str, float] = {
+    "access.grants.drop_orphans": 60,
     "alerts.ledger.announce_due": 1,
     "alerts.storms.updating.update_storms": 4,
     "audiences.fallback.tell_of_trouble": 4,
