@@ -11,9 +11,11 @@ from access.api.base import EditViewSet, GatedSerializer, VisibleRelation
 from access.api.routing import api_routes
 from audiences.models import Audience
 from jobs.conditions import conditions_for
+from monitors.api.volume import WITH_VOLUME, VolumeFields, edited_spec
 from monitors.editing import delete_monitor, save_monitor, set_enabled
 from monitors.models import Monitor, MonitorAudience, Triage
 from monitors.selection import Grouping, Selection
+from monitors.volume.editing import request_run, save_volume_rule
 
 
 @extend_schema_field(Selection)  # type: ignore[arg-type]
@@ -42,7 +44,7 @@ class AudienceLink(serializers.Serializer):
         return MonitorAudience(**values)
 
 
-class MonitorSerializer(GatedSerializer):
+class MonitorSerializer(VolumeFields, GatedSerializer):
     status = serializers.ChoiceField(["enabled", "disabled", "draft"], required=False)
     selection = SelectionField(required=False, help_text="All jobs, if left out.")
     conditions = serializers.ListField(
@@ -60,7 +62,8 @@ class MonitorSerializer(GatedSerializer):
         fields = [
             "id", "type", "name", "description", "status", "domain", "integration", "selection", "conditions",
             "audiences", "failure_audiences", "grouping", "priority", "data_quality_dimension", "notes", "tags",
-            "namespace", "version", "created_at", "updated_at",
+            "namespace", "version", "created_at", "updated_at", "volume", "state", "results", "last_run_at",
+            "next_run_at",
         ]  # fmt: skip
         read_only_fields = ["type", "namespace"]
         validators: list[Any] = []
@@ -72,6 +75,8 @@ class MonitorSerializer(GatedSerializer):
         return shown
 
     def create(self, validated_data: dict[str, Any]) -> Monitor:
+        if validated_data.get("volume") is not None:
+            return self.update(Monitor(type=Monitor.Type.VOLUME.value), {**validated_data, "version": 0})
         integration = validated_data.get("integration")
         conditions = conditions_for(integration.type) if integration else []
         return self.update(
@@ -88,8 +93,14 @@ class MonitorSerializer(GatedSerializer):
         ):
             set_enabled(self.user, instance, validated_data["status"] == "enabled")
             return instance
+        volume = validated_data.pop("volume", None)
         for name, value in validated_data.items():
             setattr(instance, name, value)
+        if instance.type == Monitor.Type.VOLUME:
+            spec = edited_spec(instance, volume)
+            return save_volume_rule(self.user, instance, spec, audiences, failure_audiences)
+        if volume is not None:
+            raise serializers.ValidationError({"volume": "A job monitor cannot become a volume rule."})
         return save_monitor(self.user, instance, audiences, failure_audiences)
 
 
@@ -103,7 +114,7 @@ class MonitorFilter(filters.FilterSet):
 
 
 class MonitorViewSet(EditViewSet):
-    queryset = Monitor.objects.prefetch_related("audience_links", "failure_audiences")
+    queryset = Monitor.objects.prefetch_related("audience_links", "failure_audiences", *WITH_VOLUME)
     serializer_class = MonitorSerializer
     filterset_class = MonitorFilter
     search_fields = ["name", "description"]
@@ -120,6 +131,14 @@ class MonitorViewSet(EditViewSet):
     @action(detail=True, methods=["post"])
     def disable(self, request: Request, pk: str) -> Response:
         return self._switch(enabled=False)
+
+    @extend_schema(request=None, responses={202: MonitorSerializer})
+    @action(detail=True, methods=["post"])
+    def run(self, request: Request, pk: str) -> Response:
+        """Evaluates a volume rule now. `status/` counts the run in its inbox until the result is stored."""
+        monitor = self.get_object()
+        request_run(request.user, monitor)
+        return Response(self.get_serializer(monitor).data, status=202)
 
     def _switch(self, enabled: bool) -> Response:
         monitor = self.get_object()
