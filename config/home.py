@@ -23,3 +23,10 @@ def stored_secret(path: Path, generate: Callable[[], str]) -> str:
             with suppress(FileExistsError):
                 os.link(draft.name, path)
     return path.read_text().strip()
+
+
+def replace_secret(path: Path, secret: str) -> None:
+    draft = path.with_suffix(".new")
+    draft.unlink(missing_ok=True)
+    stored_secret(draft, lambda: secret)
+    draft.replace(path)

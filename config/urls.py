@@ -30,6 +30,7 @@ MODULES = [
     "monitors.api.monitors",
     "monitors.api.namespaces",
     "pipeline.health",
+    "pipeline.metrics",
 ]
 
 urlpatterns = [

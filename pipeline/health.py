@@ -1,16 +1,40 @@
+"""Who watches Tocsin: liveness, readiness, and a heartbeat for an outside watcher."""
+
+import logging
+from datetime import timedelta
+
+import httpx
+from django.conf import settings
 from django.contrib.auth.decorators import login_not_required
 from django.http import HttpRequest, HttpResponse, JsonResponse
 from django.urls import path
-from drf_spectacular.utils import extend_schema
-from rest_framework.decorators import api_view
-from rest_framework.exceptions import PermissionDenied
-from rest_framework.request import Request
-from rest_framework.response import Response
+from django.utils import timezone
 
-from access.gate import may
+from access import http
 from pipeline.inbox import OUTAGE
-from pipeline.models import Entry
-from pipeline.status import backlog
+from pipeline.models import Entry, Pulse
+
+logger = logging.getLogger(__name__)
+
+STALLED_AFTER = timedelta(seconds=30)
+NO_DATABASE = "The database is unavailable."
+
+
+def stalled_workers() -> list[str]:
+    fresh = Pulse.objects.filter(at__gte=timezone.now() - STALLED_AFTER).values_list("name", flat=True)
+    return sorted({"drain", "sender"}.difference(fresh))
+
+
+def send_heartbeat() -> None:
+    """Goes quiet when Tocsin cannot alert, which is what the outside watcher pages on."""
+    if settings.TOCSIN_HEARTBEAT_URL and not stalled_workers():
+        try:
+            reply = http.request("GET", settings.TOCSIN_HEARTBEAT_URL, private=True)
+        except (httpx.HTTPError, http.AddressRefused) as error:
+            logger.warning("The heartbeat was not sent: %s", type(error).__name__)
+            return
+        if not reply.is_success:
+            logger.warning("The heartbeat was answered with HTTP %s", reply.status_code)
 
 
 @login_not_required
@@ -18,16 +42,21 @@ def healthz(request: HttpRequest) -> HttpResponse:
     try:
         Entry.objects.exists()
     except OUTAGE:
-        return JsonResponse({"status": "The database is unavailable."}, status=503)
-    return JsonResponse({"status": "ok"})
+        return _answer(NO_DATABASE)
+    return _answer("")
 
 
-@extend_schema(responses=dict[str, int])
-@api_view()
-def status(request: Request) -> Response:
-    if not may(request.user, "view", Entry):
-        raise PermissionDenied("Only admins see the status.")
-    return Response(backlog())
+@login_not_required
+def readyz(request: HttpRequest) -> HttpResponse:
+    try:
+        stalled = stalled_workers()
+    except OUTAGE:
+        return _answer(NO_DATABASE)
+    return _answer(f"Not running: {', '.join(stalled)}." if stalled else "")
 
 
-urlpatterns = [path("healthz", healthz), path("api/v1/status/", status)]
+def _answer(problem: str) -> HttpResponse:
+    return JsonResponse({"status": problem or "ok"}, status=503 if problem else 200)
+
+
+urlpatterns = [path("healthz", healthz), path("readyz", readyz)]

@@ -7,13 +7,18 @@ from typing import Any
 from django.utils.module_loading import import_string
 
 # Called with each batch, in order, inside its transaction.
-FOLLOWERS: list[str] = ["pipeline.checks.store_checks","pipeline.reports.run_reports",]
+FOLLOWERS: list[str] = [
+    "pipeline.checks.store_checks",
+    "pipeline.reports.run_reports",
+]
 
 # Called every so many seconds, on one machine, each on a thread of its own. They should take moments;
 # longer work goes to django-q2's queue.
 DUTIES: dict[str, float] = {
     "access.grants.drop_orphans": 60,
     "alerts.ledger.announce_due": 1,
+    "pipeline.health.send_heartbeat": 60,
+    "pipeline.retention.prune": 300,
     "alerts.storms.updating.update_storms": 4,
     "audiences.fallback.tell_of_trouble": 4,
     "lineage.discovery.queue_due_discoveries": 60,

@@ -5,11 +5,14 @@ from pkgutil import resolve_name
 import click
 
 COMMANDS = {
+    "backup": "tocsin.server.commands:backup",
     "import-dbt": "tocsin.client.import_dbt:import_dbt",
     "key": "tocsin.server.commands:key",
     "manage": "tocsin.server.commands:manage",
     "migrate": "tocsin.server.commands:migrate",
     "monitors": "tocsin.client.monitors:monitors",
+    "restore": "tocsin.server.commands:restore",
+    "rotate-key": "tocsin.server.commands:rotate_key",
     "serve": "tocsin.server.commands:serve",
     "web": "tocsin.server.commands:web",
     "worker": "tocsin.server.commands:worker",

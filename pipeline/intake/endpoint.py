@@ -11,7 +11,6 @@ from uuid import UUID
 
 import pydantic
 from django.contrib.auth.decorators import login_not_required
-from django.core.handlers.wsgi import WSGIRequest
 from django.db import connection
 from django.db.models import QuerySet
 from django.http import HttpRequest, HttpResponse, JsonResponse
@@ -26,6 +25,7 @@ from access.validation import problems, sentences
 from jobs.models import Integration
 from lineage.models import Warehouse
 from pipeline.inbox import OUTAGE
+from pipeline.intake.backlog import is_backlogged
 
 P = TypeVar("P", bound=pydantic.BaseModel)
 MAX_BODY_BYTES = 10 * 2**20
@@ -72,10 +72,14 @@ def intake(view: Callable[..., HttpResponse]) -> Callable[..., HttpResponse]:
     return login_not_required(csrf_exempt(answer))
 
 
-def pusher_of(request: HttpRequest) -> Pusher:
+def pusher_of(request: HttpRequest, *, retries: bool = True) -> Pusher:
+    """Checks the key. While the inbox is full it also turns away a sender that `retries`."""
     pusher = _pusher(presented_credential(request.META)[:200])
     if pusher is None:
         raise Rejected(401, "The key is missing, wrong or revoked.", {"WWW-Authenticate": "Bearer"})
+    # 503, since OpenLineage's client retries that and not 429.
+    if retries and is_backlogged():
+        raise Rejected(503, "Tocsin is behind on its inbox. Send this again.", {"Retry-After": "10"})
     return pusher
 
 
@@ -130,7 +134,7 @@ def _choose(allowed: dict[UUID, str], named: UUID | None, family: str, noun: str
 
 def _stream(request: HttpRequest) -> Any:
     # Django reads a chunked body as empty. The server has undone the chunks, and ends the stream itself.
-    chunked = isinstance(request, WSGIRequest) and not request.META.get("CONTENT_LENGTH")
+    chunked = "HTTP_TRANSFER_ENCODING" in request.META
     return request.META["wsgi.input"] if chunked else request
 
 

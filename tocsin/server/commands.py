@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import click
@@ -91,3 +92,37 @@ def key(username: str) -> None:
     if user is None:
         raise click.ClickException(f"There is no active user named {username}.")
     click.echo(issue_key(user, "Made on the command line")[1])
+
+
+@click.command()
+@click.argument("file", type=click.Path(dir_okay=False, resolve_path=True, path_type=Path))
+def backup(file: Path) -> None:
+    """Write the database and its keys to FILE. Tocsin may be running."""
+    if not file.parent.is_dir():
+        raise click.ClickException(f"There is no folder {file.parent}.")
+    load_django()
+    from tocsin.server.backups import back_up
+
+    back_up(file)
+    click.echo(f"Wrote {file}. It holds the keys to every stored secret, so keep it safe.")
+
+
+@click.command()
+@click.argument("file", type=click.Path(exists=True, dir_okay=False, path_type=Path))
+def restore(file: Path) -> None:
+    """Load the backup FILE into an empty SQLite or PostgreSQL database."""
+    load_django()
+    from tocsin.server.backups import restore_from
+
+    restore_from(file)
+    click.echo(f"Restored {file}.")
+
+
+@click.command("rotate-key")
+def rotate_key() -> None:
+    """Encrypt every stored secret with a new key."""
+    load_django()
+    from tocsin.server.rotating import rotate
+
+    rotate()
+    click.echo("Every stored secret now uses the new key.")

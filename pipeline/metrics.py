@@ -1,0 +1,89 @@
+"""The backlog, as JSON for programs and as metrics for Prometheus."""
+
+from collections.abc import Iterator
+from datetime import datetime
+
+from django.db.models import Count, Min
+from django.http import HttpResponse
+from django.urls import path
+from django.utils import timezone
+from drf_spectacular.utils import extend_schema
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+from prometheus_client.core import GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+from rest_framework.negotiation import DefaultContentNegotiation
+from rest_framework.request import Request
+from rest_framework.response import Response
+from rest_framework.views import APIView
+
+from access.gate import require
+from alerts.models import Alert
+from alerts.models.alert import OPEN_STATUSES
+from audiences.models import Delivery
+from pipeline.models import Entry, Lane, Pulse
+from pipeline.residents import NAMES
+from pipeline.status import backlog
+
+MEANINGS = {
+    "inbox": "Work waiting or in progress",
+    "outbox": "Messages not yet sent",
+    "set_aside": "Inbox entries that could not be worked",
+    "undeliverable": "Messages given up on",
+}
+
+
+class _Gauges(Collector):
+    """Read from the database, so that any web process gives the whole site's figures."""
+
+    def collect(self) -> Iterator[Metric]:
+        for name, count in backlog().items():
+            yield GaugeMetricFamily(f"tocsin_{name}", MEANINGS[name], count)
+        waiting = Entry.objects.filter(lane=Lane.FAST).order_by("pk").values_list("received_at", flat=True)
+        yield GaugeMetricFamily(
+            "tocsin_inbox_oldest_seconds", "Age of the oldest event", _age(waiting.first())
+        )
+        unsent = Delivery.objects.filter(state=Delivery.State.PENDING).aggregate(at=Min("created_at"))
+        yield GaugeMetricFamily(
+            "tocsin_outbox_oldest_seconds", "Age of the oldest unsent message", _age(unsent["at"])
+        )
+        pulses = GaugeMetricFamily(
+            "tocsin_worker_idle_seconds", "Time since a worker's pulse", labels=["worker"]
+        )
+        for pulse in Pulse.objects.filter(name__in=NAMES):
+            pulses.add_metric([pulse.name], _age(pulse.at))
+        yield pulses
+        alerts = GaugeMetricFamily("tocsin_open_alerts", "Alerts that are not closed", labels=["status"])
+        counts = dict(
+            Alert.objects.filter(status__in=OPEN_STATUSES).values_list("status").annotate(Count("pk"))
+        )
+        for status in sorted(OPEN_STATUSES):
+            alerts.add_metric([status], counts.get(status, 0))
+        yield alerts
+
+
+def _age(at: datetime | None) -> float:
+    return (timezone.now() - at).total_seconds() if at else 0
+
+
+class Status(APIView):
+    @extend_schema(responses=dict[str, int])
+    def get(self, request: Request) -> Response:
+        require(request.user, "view", Entry)
+        return Response(backlog())
+
+
+class _AnyAccept(DefaultContentNegotiation):
+    def get_accept_list(self, request: Request) -> list[str]:
+        return ["*/*"]
+
+
+@extend_schema(exclude=True)
+class Metrics(APIView):
+    content_negotiation_class = _AnyAccept  # type: ignore[assignment]
+
+    def get(self, request: Request) -> HttpResponse:
+        require(request.user, "view", Entry)
+        return HttpResponse(generate_latest(_Gauges()), content_type=CONTENT_TYPE_LATEST)
+
+
+urlpatterns = [path("api/v1/status/", Status.as_view()), path("metrics", Metrics.as_view())]

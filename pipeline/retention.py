@@ -1,0 +1,66 @@
+"""Prunes old rows in small steps, so that intake never waits for long."""
+
+import time
+from collections.abc import Iterator
+from datetime import datetime, timedelta
+from typing import Any
+
+from django.conf import settings
+from django.contrib.sessions.models import Session
+from django.db.models import Exists, OuterRef, QuerySet
+from django.utils import timezone
+from guardian.utils import clean_orphan_obj_perms
+
+from access.bulk import make, upsert
+from access.locks import exclusively
+from alerts.ledger import LOCK
+from alerts.models import Alert, AlertFailure, Failure, PrunedFailure, Silence
+from audiences.models import Delivery
+from jobs.models import Run, Step
+from pipeline.models import Entry, Lane
+
+ROWS_A_STEP = 300
+SECONDS_A_TURN = 20
+
+
+def prune() -> None:
+    """Works for a short turn. What is left waits for the next."""
+    deadline = time.monotonic() + SECONDS_A_TURN
+    for rows in _expired(timezone.now()):
+        while time.monotonic() < deadline and (ids := list(rows.values_list("pk", flat=True)[:ROWS_A_STEP])):
+            started = time.monotonic()
+            # Under the drain's lock, so that it cannot take up a row that is on its way out.
+            with exclusively(LOCK):
+                doomed = rows.filter(pk__in=ids)
+                if rows.model is Failure:
+                    upsert([make(PrunedFailure, id=pk) for pk in doomed.values_list("pk", flat=True)])
+                doomed.delete()
+            time.sleep(time.monotonic() - started)
+    clean_orphan_obj_perms()
+
+
+def _expired(now: datetime) -> Iterator[QuerySet[Any]]:
+    def before(kind: str) -> datetime:
+        return now - timedelta(days=settings.TOCSIN_KEEP_DAYS[kind])
+
+    open_alerts = Alert.objects.filter(closed_at=None)
+    in_open_alerts = AlertFailure.objects.filter(alert__closed_at=None, failure__run__isnull=False)
+    runs = Run.objects.filter(started_at__lt=before("runs")).exclude(ended_at__gte=before("runs"))
+    runs = runs.exclude(pk__in=in_open_alerts.values("failure__run"))
+    # Steps first and apart, since one dbt run can hold thousands.
+    yield Step.objects.filter(run__in=runs)
+    yield runs.filter(~Exists(Step.objects.filter(run=OuterRef("pk"))))
+    yield Alert.objects.filter(closed_at__lt=before("alerts"))
+    yield Failure.objects.filter(
+        ~Exists(AlertFailure.objects.filter(failure=OuterRef("pk"))), arrived_at__lt=before("alerts")
+    )
+    # A delivery's `next_try_at` is indexed, and lies within a lease of its end.
+    finished = [state for state in Delivery.State if state != Delivery.State.PENDING]
+    yield Delivery.objects.filter(
+        ~Exists(open_alerts.filter(pk=OuterRef("alert_id"))),
+        state__in=finished,
+        next_try_at__lt=before("deliveries"),
+    )
+    yield Entry.objects.filter(lane=Lane.SET_ASIDE, received_at__lt=before("set_aside"))
+    yield Silence.objects.filter(ends_at__lt=before("alerts"))
+    yield Session.objects.filter(expire_date__lt=now)

@@ -1,0 +1,46 @@
+from pathlib import Path
+
+import pytest
+
+from tests.support.databases import create_database, drop_database
+from tests.support.driver import run_event
+from tests.support.server import Server
+
+pytestmark = pytest.mark.system
+LISTS = ("integrations/", "audiences/", "monitors/", "jobs/", "runs/", "failures/", "alerts/")
+
+
+@pytest.fixture
+def restored(server, tmp_path):
+    """Restores a backup into a new data folder and database, and gives that server, stopped."""
+    database, made = create_database() or "", []
+
+    def restore(file: Path):
+        server.run("restore", file, TOCSIN_HOME=str(tmp_path), DATABASE_URL=database)
+        made.append(Server(tmp_path, database))
+        return made[0]
+
+    yield restore
+    for copy in made:
+        copy.stop()
+    if database:
+        drop_database(database)
+
+
+def test_a_backup_taken_while_running_restores_whole_with_its_secrets(server, restored, receiver, tmp_path):
+    etl = server.api.integration()
+    server.api.monitor(etl, server.api.audience(receiver.url))
+    server.api.push_runs(etl, run_event("load", error="Duplicate key"))
+    file = tmp_path / "backup.zip"
+    server.run("backup", file)
+    assert "in use" in server.run("restore", file, check=False).stderr
+
+    copy = restored(file)
+    keys = (tmp_path / "encryption.keys").read_text()
+    copy.run("manage", "shell", "-c", "from pipeline.models import Pulse; Pulse.objects.all().delete()")
+    copy.run("rotate-key")
+    assert keys not in (tmp_path / "encryption.keys").read_text()
+    copy.start()
+    assert [copy.api.list(path) for path in LISTS] == [server.api.list(path) for path in LISTS]
+    copy.api.push_runs(etl, run_event("load", "success"))
+    assert receiver.types() == ["alert.opened", "alert.closed"]

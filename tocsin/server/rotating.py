@@ -1,0 +1,37 @@
+import os
+
+import click
+from cryptography.fernet import Fernet
+from django.apps import apps
+from django.conf import settings
+from django.db import transaction
+
+from access.encryption import EncryptedJSONField
+from config.home import replace_secret
+from pipeline.health import STALLED_AFTER, stalled_workers
+
+
+def rotate() -> None:
+    if os.environ.get("TOCSIN_ENCRYPTION_KEYS"):
+        _encrypt_again()
+        return
+    if not stalled_workers():
+        raise click.ClickException(
+            f"Stop Tocsin and wait {STALLED_AFTER.seconds} seconds: a running server would not know the new key."
+        )
+    new, path = Fernet.generate_key().decode(), settings.TOCSIN_HOME / "encryption.keys"
+    # Both keys are on disk until every row has moved, so a crash in between loses nothing.
+    settings.TOCSIN_ENCRYPTION_KEYS = [new, *settings.TOCSIN_ENCRYPTION_KEYS]
+    replace_secret(path, ",".join(settings.TOCSIN_ENCRYPTION_KEYS))
+    _encrypt_again()
+    replace_secret(path, new)
+
+
+@transaction.atomic
+def _encrypt_again() -> None:
+    for model in apps.get_models():
+        if names := [
+            field.name for field in model._meta.concrete_fields if isinstance(field, EncryptedJSONField)
+        ]:
+            for row in model._base_manager.select_for_update():
+                row.save(update_fields=names)
