@@ -17,6 +17,7 @@ from alerts.models import Alert, AlertFailure, AlertMonitor, AlertOrigin, Failur
 from alerts.models.alert import OPEN_STATUSES
 from alerts.silencing import Silences
 from alerts.state import STATE
+from alerts.storms.folding import fold_storms
 from audiences.outbox import enqueue
 from monitors.rulebook import Rulebook, current_rulebook
 
@@ -81,7 +82,7 @@ class Ledger:
             ],
             ["status"],
         )
-        enqueue(deliveries_for(board.notices, board.policies, self.failures))
+        enqueue(fold_storms(deliveries_for(board.notices, board.policies, self.failures)))
 
     def _new_origins(self) -> Iterator[AlertOrigin]:
         for alert, failure in self.board.placements:
