@@ -1,4 +1,5 @@
 from django.apps import AppConfig
+from django.core.management import call_command
 from django.db.models.signals import post_migrate
 
 
@@ -9,4 +10,9 @@ class AccessConfig(AppConfig):
         from access import revision, roles
 
         post_migrate.connect(roles.install_roles, sender=self)
+        post_migrate.connect(_create_cache_table, sender=self)
         revision.follow_edits()
+
+
+def _create_cache_table(**_: object) -> None:
+    call_command("createcachetable", verbosity=0)

@@ -141,6 +141,15 @@ DATABASES["default"].setdefault("OPTIONS", {}).update(
     # PostgreSQL's JIT spends longer compiling our permission filters than running them.
     else {"connect_timeout": 5, "options": "-c jit=off"}
 )
+CACHES = {
+    # Sign-in attempts are counted here, so that every process and machine sees the same count.
+    "default": {
+        "BACKEND": "django.core.cache.backends.db.DatabaseCache",
+        "LOCATION": "access_cache",
+        "OPTIONS": {"MAX_ENTRIES": 100_000},
+    },
+    "memory": {"BACKEND": "django.core.cache.backends.locmem.LocMemCache"},
+}
 DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
 AUTH_USER_MODEL = "access.User"
 ANONYMOUS_USER_NAME = None
@@ -156,6 +165,7 @@ DEFAULT_FROM_EMAIL = env.str("TOCSIN_EMAIL_FROM", "Tocsin <tocsin@localhost>")
 # Three workers are held by the drain, the sender and the slow lane; the rest take queued tasks.
 Q_CLUSTER = {
     "name": "tocsin",
+    "cache": "memory",
     "workers": 3 + env.int("TOCSIN_TASK_WORKERS", 3),
     "timeout": 1800,
     "retry": 1900,

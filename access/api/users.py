@@ -2,11 +2,11 @@ from typing import Any
 
 from django.contrib.auth.models import Group
 from django.contrib.auth.password_validation import validate_password
-from django.core.exceptions import PermissionDenied
 from rest_framework import serializers
 
 from access.api.base import EditViewSet, GatedSerializer
 from access.api.routing import api_routes
+from access.delegation import no_escalation
 from access.models import Team, User
 from access.roles import role_of
 
@@ -16,7 +16,19 @@ class Role(serializers.SlugRelatedField):
         super().__init__(slug_field="name", **{"queryset": Group.objects.all(), **kwargs})
 
 
-class UserSerializer(GatedSerializer):
+class PeopleSerializer(GatedSerializer):
+    def update(self, instance: Any, validated_data: dict[str, Any]) -> Any:
+        with no_escalation(self.user, instance):
+            return super().update(instance, validated_data)
+
+
+class PeopleViewSet(EditViewSet):
+    def perform_destroy(self, instance: Any) -> None:
+        with no_escalation(self.request.user, instance):
+            instance.delete()
+
+
+class UserSerializer(PeopleSerializer):
     role = Role(required=False, write_only=True)
     password = serializers.CharField(
         write_only=True,
@@ -45,24 +57,19 @@ class UserSerializer(GatedSerializer):
             row.groups.set([role])
 
 
-class UserViewSet(EditViewSet):
+class UserViewSet(PeopleViewSet):
     queryset = User.objects.prefetch_related("groups", "domains")
     serializer_class = UserSerializer
     filterset_fields = ["username", "is_active"]
     search_fields = ["username", "email"]
 
-    def perform_destroy(self, instance: User) -> None:
-        if instance == self.request.user:
-            raise PermissionDenied("You cannot delete yourself.")
-        instance.delete()
 
-
-class TeamSerializer(GatedSerializer):
+class TeamSerializer(PeopleSerializer):
     roles = Role(many=True, source="groups", required=False, queryset=Group.objects.all())
 
     class Meta:
         model = Team
-        fields = ["id", "name", "members", "roles", "domains", "all_domains"]
+        fields = ["id", "name", "members", "roles", "domains", "all_domains", "sso_group"]
 
     def to_representation(self, instance: Team) -> dict[str, Any]:
         return {**super().to_representation(instance), "roles": [role.name for role in instance.groups.all()]}
@@ -74,7 +81,7 @@ class TeamSerializer(GatedSerializer):
             row.groups.set(roles)
 
 
-class TeamViewSet(EditViewSet):
+class TeamViewSet(PeopleViewSet):
     queryset = Team.objects.prefetch_related("members", "groups", "domains")
     serializer_class = TeamSerializer
 

@@ -52,6 +52,12 @@ class Team(Guarded):
     groups = models.ManyToManyField(Group, blank=True, related_name="teams", verbose_name="roles")
     domains = models.ManyToManyField(Domain, blank=True, related_name="teams")
     all_domains = models.BooleanField(default=False)
+    sso_group = models.CharField(
+        "single sign-on group",
+        max_length=200,
+        blank=True,
+        help_text="People join and leave the team as they sign in with or without this group.",
+    )
 
     roles = {}
 
