@@ -60,9 +60,9 @@ def set_status(
             _move(board, alert, own, status, user, user.get_username())
 
 
-def set_status_from_outside(alert_id: UUID, fingerprint: str, status: str, actor: str) -> None:
+def set_status_from_outside(alert_ids: Collection[UUID], fingerprint: str, status: str, actor: str) -> None:
     """For a verified word from a pager, which speaks for the monitors that paged that address."""
-    with editing(Q(pk=alert_id, closed_at=None)) as (board, loaded):
+    with editing(Q(pk__in=alert_ids, closed_at=None)) as (board, loaded):
         for alert in loaded:
             if listener := alert.state.listeners.get(fingerprint):
                 _move(board, alert, listener.monitors, status, None, actor)
