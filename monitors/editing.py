@@ -17,6 +17,7 @@ from access.validation import Conflict
 from audiences.models import Audience
 from jobs.models import Integration, Job
 from monitors.models import Monitor, MonitorAudience
+from monitors.models.volume import VolumeRule
 
 FailureAudience = Monitor.failure_audiences.through
 _RELATIONS = [field.name for field in Monitor._meta.concrete_fields if field.is_relation]
@@ -107,6 +108,7 @@ def delete_monitors(user: Any, monitors: Sequence[Monitor], *, from_code: bool =
     upsert(monitors, ["status", "integration", "updated_at"])
     _unlink(MonitorAudience.objects.filter(monitor__in=monitors))
     _unlink(FailureAudience.objects.filter(monitor__in=monitors))
+    VolumeRule.objects.filter(monitor__in=monitors).delete()
     touch()
 
 
