@@ -7,6 +7,8 @@ from uuid import UUID
 
 from access.gate import scope_of, visible
 from alerts.models import Alert, AlertEvent, AlertFailure, Status
+from audiences.channels import CHANNELS
+from audiences.message import Message
 from audiences.models import Delivery, Recipient
 from monitors.models import Triage
 
@@ -39,7 +41,15 @@ class Fate:
     audience: Any = None
     target: str | None = None
     error: str | None = None
-    message: dict[str, Any] | None = None
+    message: Message | None = None
+
+    @property
+    def channel_title(self) -> str:
+        return CHANNELS[self.channel].title
+
+    @property
+    def occasion(self) -> str:
+        return {"alert.opened": "Opening message", "alert.closed": "Closing message"}.get(self.type, "Update")
 
 
 def timeline(user: Any, alert: Alert) -> list[Entry]:
@@ -72,7 +82,7 @@ def fates(user: Any, alert: Alert) -> list[Fate]:
         if row.recipient_id in seen:
             fate.audience, fate.target, fate.error = row.recipient.audience, row.recipient.label, row.error
             # Its words may name jobs and monitors of any domain.
-            fate.message = row.message if scope_of(user).all_domains else None
+            fate.message = Message.model_validate(row.message) if scope_of(user).all_domains else None
         found.append(fate)
     return found
 

@@ -5,13 +5,15 @@ from typing import Any
 from uuid import UUID
 
 from django.core.exceptions import ValidationError
+from django.db.models import Q
 from django.utils import timezone
 
-from access.gate import guarded_write, require, scope_of
+from access.gate import guarded_write, require, scope_of, visible
 from access.locks import exclusively
 from access.wake import wake
 from alerts.models import Alert, Silence
 from jobs.models import JobTag
+from monitors.models import Monitor
 from monitors.rulebook import Policy
 
 # Long enough for the end to be prompt, and it also catches a silence that an admin deleted.
@@ -40,6 +42,24 @@ class Silences:
             ):
                 return min(silence.ends_at.timestamp(), now + RECHECK_SECONDS)
         return None
+
+
+def silences_on(user: Any, job_ids: Collection[UUID], monitors: Collection[Monitor]) -> list[Silence]:
+    """Those in force, that the user may see, that hold back one of the monitors on one of the jobs."""
+    now = timezone.now()
+    tags = set(JobTag.objects.filter(job__in=job_ids).values_list("tag", flat=True))
+    in_force = visible(user, Silence).filter(
+        Q(job=None) | Q(job__in=job_ids), starts_at__lte=now, ends_at__gt=now
+    )
+    return [
+        silence
+        for silence in in_force.order_by("-ends_at")
+        if (not silence.tag or silence.tag.casefold() in tags)
+        and any(
+            silence.monitor_id in (None, monitor.pk) and silence.domain_id in (None, monitor.domain_id)
+            for monitor in monitors
+        )
+    ]
 
 
 def save_silence(user: Any, silence: Silence) -> Silence:

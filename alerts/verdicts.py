@@ -30,8 +30,8 @@ _EDITS = {
     "excluded": "Change its exclusions",
 }
 # The questions are asked in this order, and a verdict names the one that stopped the failure.
-QUESTIONS = ("Job covered", "Monitor active", "Condition checked", "Table passes")
-_STOPPED_AT = {"excluded": 0, "monitor_inactive": 1, "condition_off": 2, "table_filtered": 3}
+QUESTIONS = ("Job covered", "Monitor active", "Condition checked", "Table passes", "New alert")
+_STOPPED_AT = {"excluded": 0, "monitor_inactive": 1, "condition_off": 2, "table_filtered": 3, "joined": 4}
 
 
 @dataclass
@@ -43,14 +43,11 @@ class Reason:
     link_url: str = ""
 
     @property
-    def label(self) -> str:
-        return WORDS[self.verdict][0]
-
-    @property
-    def answers(self) -> list[bool | None]:
-        """To each of `QUESTIONS`; None where it was never asked."""
+    def answers(self) -> list[tuple[str, bool | None]]:
+        """Each question with its answer, which is None where it was never asked."""
         stop = _STOPPED_AT.get(self.verdict, len(QUESTIONS))
-        return [None if place > stop else place < stop for place in range(len(QUESTIONS))]
+        asked = QUESTIONS[:-1] if self.verdict == Verdict.SILENCED else QUESTIONS
+        return [(text, None if place > stop else place < stop) for place, text in enumerate(asked)]
 
 
 @dataclass

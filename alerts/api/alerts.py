@@ -90,7 +90,9 @@ class FateSerializer(serializers.Serializer):
     created_at = serializers.DateTimeField()
     finished_at = serializers.DateTimeField(allow_null=True)
     next_try_at = serializers.DateTimeField(allow_null=True)
-    message = serializers.JSONField(allow_null=True, help_text="Only for callers with all domains.")
+    title = serializers.CharField(
+        source="message.title", allow_null=True, help_text="Only for callers with all domains."
+    )
 
 
 def _one_page(name: str, rows: type[serializers.Serializer]) -> type[serializers.Serializer]:

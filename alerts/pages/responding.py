@@ -1,0 +1,73 @@
+"""The buttons on one alert, and on the alerts checked in the list."""
+
+from typing import Any
+
+from django import forms
+from django.contrib import messages
+from django.core.exceptions import ValidationError
+from django.template.defaultfilters import pluralize
+from django.urls import path
+
+from access.gate import visible
+from access.models import User
+from access.pages.base import ActionPage
+from alerts.models import Alert, Status
+from alerts.responding import MAX_AT_ONCE, respond
+from monitors.models import Triage
+
+CLOSINGS = [
+    (Status.FIXED, "The cause was put right"),
+    (Status.EXPECTED, "Planned work or a known change"),
+    (Status.NO_ACTION_NEEDED, "Real, but harmless"),
+    (Status.FALSE_POSITIVE, "Nothing was wrong"),
+]
+
+
+def menus(user: Any) -> dict[str, Any]:
+    people = visible(user, User).filter(is_active=True).only("username")
+    return {"closings": CLOSINGS, "triages": Triage.choices, "people": people}
+
+
+class ResponseForm(forms.Form):
+    status = forms.CharField(required=False)
+    triage_priority = forms.CharField(required=False)
+    comment = forms.CharField(required=False)
+
+    def __init__(self, user: Any, data: Any) -> None:
+        super().__init__(data)
+        self.fields["assignee"] = forms.ModelChoiceField(visible(user, User), required=False)
+
+    def changes(self) -> dict[str, Any]:
+        if not self.is_valid():
+            raise ValidationError(self.errors.as_data())
+        # An empty assignee means nobody, while any other empty field was simply not used.
+        return {
+            name: value
+            for name, value in self.cleaned_data.items()
+            if value or (name == "assignee" and name in self.data)
+        }
+
+
+class Respond(ActionPage):
+    model = Alert
+
+    def act(self) -> None:
+        user = self.request.user
+        changes = ResponseForm(user, self.request.POST).changes()
+        alerts = [self.object] if self.object else self._checked()
+        respond(user, alerts, changes)
+        if not self.object:
+            messages.success(self.request, f"Updated {len(alerts)} alert{pluralize(len(alerts))}.")
+
+    def _checked(self) -> list[Alert]:
+        ids = self.request.POST.getlist("ids")
+        if not 0 < len(ids) <= MAX_AT_ONCE:
+            raise ValidationError(f"Check between 1 and {MAX_AT_ONCE} alerts.")
+        gone = {"invalid_choice": "One of those alerts does not exist."}
+        return list(forms.ModelMultipleChoiceField(self.get_queryset(), error_messages=gone).clean(ids))
+
+
+urlpatterns = [
+    path("alerts/respond/", Respond.as_view(), name="alerts-respond"),
+    path("alerts/<uuid:pk>/respond/", Respond.as_view(), name="alert-respond"),
+]

@@ -1,0 +1,108 @@
+from contextlib import suppress
+from datetime import timedelta
+from typing import Any
+
+from django import forms
+from django.contrib import messages
+from django.core.exceptions import ValidationError
+from django.db.models import QuerySet
+from django.urls import path
+from django.utils import timezone
+
+from access.gate import visible
+from access.pages.base import ActionPage, FormPage, ListPage
+from access.pages.fields import domain_field
+from access.text import one_line
+from alerts.models import Silence
+from alerts.silencing import end_silence, save_silence
+from jobs.models import Job
+from monitors.models import Monitor
+
+HOURS = [(1, "1 hour"), (4, "4 hours"), (12, "12 hours"), (24, "1 day"), (72, "3 days"), (168, "1 week")]
+MAX_JOBS_OFFERED = 50
+
+
+def _time_field(label: str, hint: str) -> forms.DateTimeField:
+    widget = forms.DateTimeInput({"type": "datetime-local"})
+    return forms.DateTimeField(label=label, help_text=hint, required=False, widget=widget)
+
+
+class SilenceForm(forms.Form):
+    tag = forms.CharField(label="Jobs with the tag", required=False, max_length=200)
+    hours = forms.TypedChoiceField(
+        label="For", choices=HOURS, coerce=int, initial=4, widget=forms.RadioSelect
+    )
+    starts_at = _time_field("Start", "Empty means now.")
+    ends_at = _time_field("End", "Replaces the length above.")
+    reason = forms.CharField(max_length=500, help_text="Shown on every alert that it holds back.")
+
+    def __init__(self, user: Any, search: str, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        jobs = visible(user, Job)
+        self.fields["job"] = job = forms.ModelChoiceField(jobs, required=False)
+        self.fields["monitor"] = forms.ModelChoiceField(
+            visible(user, Monitor).only("name", "domain").order_by("name"),
+            required=False,
+            empty_label="Any monitor",
+        )
+        self.fields["domain"] = domain_field(user, help_text="It holds back only this domain's monitors.")
+        job.widget.choices = self._offered(jobs.select_related("integration"), search)
+
+    def _offered(self, jobs: QuerySet[Job], search: str) -> list[tuple[Any, str]]:
+        """The chosen job and the first that match, since there may be far too many for one select."""
+        offered = list(jobs.filter(name__icontains=search).order_by("name", "id")[:MAX_JOBS_OFFERED])
+        with suppress(ValidationError):
+            offered = [*jobs.filter(pk=self["job"].value() or None), *offered]
+        choices = list({job.pk: f"{job} · {job.integration}" for job in offered}.items())
+        return [*choices, ("", "Any job")] if search and choices else [("", "Any job"), *choices]
+
+
+class SilenceList(ListPage):
+    model = Silence
+    ordering = ("-ends_at", "-id")
+    template_name = "alerts/silences.html"
+
+    def filtered(self) -> QuerySet[Silence]:
+        return super().filtered().select_related("job", "monitor", "domain", "created_by")
+
+
+class AddSilence(FormPage):
+    model = Silence
+    form_class = SilenceForm
+    template_name = "alerts/silence_form.html"
+    title = "Add silence"
+    submit_label = "Silence"
+
+    def get_initial(self) -> dict[str, Any]:
+        return {name: self.request.GET.get(name) for name in ("job", "tag", "monitor")}
+
+    def get_form_kwargs(self) -> dict[str, Any]:
+        search = one_line(self.request.GET.get("search", ""))
+        return {**super().get_form_kwargs(), "user": self.request.user, "search": search}
+
+    def save(self, form: SilenceForm) -> str:
+        values = dict(form.cleaned_data)
+        length = timedelta(hours=values.pop("hours"))
+        values["starts_at"] = values["starts_at"] or timezone.now()
+        try:
+            values["ends_at"] = values["ends_at"] or values["starts_at"] + length
+        except OverflowError:
+            raise ValidationError({"starts_at": "That is too far away."}) from None
+        save_silence(self.request.user, Silence(**values))
+        messages.success(self.request, "Silence added. What is still open when it ends will notify once.")
+        return "/silences/"
+
+
+class EndSilence(ActionPage):
+    model = Silence
+
+    def act(self) -> None:
+        end_silence(self.request.user, self.object)
+        messages.success(self.request, "Silence ended.")
+
+
+urlpatterns = [
+    path("silences/", SilenceList.as_view(), name="silences"),
+    path("silences/add/", AddSilence.as_view(), name="silence-add"),
+    path("silences/<uuid:pk>/end/", EndSilence.as_view(), name="silence-end"),
+]

@@ -1,0 +1,61 @@
+from collections import Counter
+from statistics import median
+from typing import Any
+
+from django import template
+
+from access.templatetags.ui import TONES
+from jobs.models import Job, Run, Step
+from jobs.recent_runs import STRIP_LENGTH
+
+register = template.Library()
+
+CHART_LENGTH, WIDEST_BAR = 60, 4
+
+
+@register.filter
+def tone(status: str) -> str:
+    return TONES.get(status, "gray")
+
+
+@register.inclusion_tag("jobs/parts/run_strip.html")
+def run_strip(runs: list[Run]) -> dict[str, Any]:
+    counts = Counter(run.status.replace("_", " ") or "unknown" for run in runs)
+    summary = ", ".join(f"{count} {status}" for status, count in counts.most_common())
+    return {"runs": runs, "blanks": range(STRIP_LENGTH - len(runs)), "summary": summary or "none"}
+
+
+@register.inclusion_tag("jobs/parts/duration_chart.html")
+def duration_chart(job: Job) -> dict[str, Any]:
+    latest = job.runs.defer("error").order_by("-started_at")[:CHART_LENGTH]
+    timed = [
+        (run, max(run.duration.total_seconds(), 0)) for run in reversed(latest) if run.duration is not None
+    ]
+    longest = max((seconds for _, seconds in timed), default=0)
+    if not longest:
+        return {}
+    slot, typical = 100 / len(timed), median(seconds for _, seconds in timed)
+    bars, width = [], min(slot * 0.7, WIDEST_BAR)
+    for place, (run, seconds) in enumerate(timed):
+        height = max(100 * seconds / longest, 2)
+        bars.append({"run": run, "x": slot * (place + 0.5) - width / 2, "y": 100 - height, "height": height})
+    return {
+        "bars": bars,
+        "width": width,
+        "longest": longest,
+        "half": longest / 2,
+        "median": typical,
+        "median_y": 100 - 100 * typical / longest,
+    }
+
+
+@register.inclusion_tag("jobs/parts/step_bar.html")
+def step_bar(step: Step, run: Run) -> dict[str, Any]:
+    """Where the step lies within its run."""
+    if not (step.started_at and step.ended_at):
+        return {}
+    length = step.ended_at - step.started_at
+    if not run.duration:
+        return {"length": length}
+    x = min(max(100 * (step.started_at - run.started_at) / run.duration, 0), 99)
+    return {"length": length, "status": step.status, "x": x, "width": max(100 * length / run.duration, 1)}

@@ -1,0 +1,72 @@
+"""The Jobs page lives here because it names, and filters by, each job's monitors."""
+
+from typing import Any
+
+from django.db.models import QuerySet
+from django.forms import TextInput
+from django.urls import path
+from django_filters import CharFilter, ChoiceFilter, FilterSet
+
+from access.gate import scope_of
+from access.pages.base import ListPage
+from access.pages.filters import Search, VisibleChoice
+from jobs.models import Integration, Job, JobTag
+from jobs.recent_runs import recent_runs
+from jobs.statuses import RUN_FAILED, SUCCEEDED
+from monitors.seen_coverage import covered_for, monitors_of
+
+
+class JobListFilter(FilterSet):
+    q = Search("name", label="Search by name")
+    integration = VisibleChoice(Integration)
+    status = ChoiceFilter(
+        label="Status",
+        empty_label="Any status",
+        choices=[("failing", "Last run failed"), ("healthy", "Last run succeeded"), ("inactive", "Inactive")],
+        method="by_status",
+    )
+    coverage = ChoiceFilter(
+        label="Coverage",
+        empty_label="Any coverage",
+        choices=[("uncovered", "No monitors"), ("covered", "With monitors")],
+        method="by_coverage",
+    )
+    tag = CharFilter(label="Tag", method="by_tag", widget=TextInput({"placeholder": "Tag", "size": 14}))
+
+    def filter_queryset(self, queryset: QuerySet[Job]) -> QuerySet[Job]:
+        is_active = self.form.cleaned_data.get("status") != "inactive"
+        return super().filter_queryset(queryset.filter(is_active=is_active))
+
+    def by_status(self, jobs: QuerySet[Job], _: str, status: str) -> QuerySet[Job]:
+        words = {"failing": RUN_FAILED, "healthy": SUCCEEDED}.get(status)
+        return jobs.filter(last_status__in=words) if words else jobs
+
+    def by_coverage(self, jobs: QuerySet[Job], _: str, coverage: str) -> QuerySet[Job]:
+        covered = covered_for(self.request.user)
+        return jobs.filter(covered if coverage == "covered" else ~covered)
+
+    def by_tag(self, jobs: QuerySet[Job], _: str, tag: str) -> QuerySet[Job]:
+        return jobs.filter(pk__in=JobTag.objects.filter(tag=tag.casefold()).values("job"))
+
+
+class JobList(ListPage):
+    model = Job
+    filterset_class = JobListFilter
+    ordering = ("name", "id")
+    template_name = "monitors/job_list.html"
+
+    def filtered(self) -> QuerySet[Job]:
+        return super().filtered().defer("description", "successes").prefetch_related("integration")
+
+    def get_context_data(self, **kwargs: Any) -> dict[str, Any]:
+        context, user = super().get_context_data(**kwargs), self.request.user
+        jobs = context["page"].rows
+        runs, monitors = recent_runs([job.pk for job in jobs]), monitors_of(user, jobs)
+        return {
+            **context,
+            "rows": [(job, runs[job.pk], monitors[job.pk]) for job in jobs],
+            "sees_every_monitor": scope_of(user).all_domains,
+        }
+
+
+urlpatterns = [path("jobs/", JobList.as_view(), name="jobs")]
