@@ -1,18 +1,22 @@
 """Slack, through an incoming webhook's URL or through the installation's bot, which can thread."""
 
 import re
+from collections.abc import Iterable
 from html import escape
 from typing import Any
 
 from django.conf import settings
 from django.core.exceptions import ValidationError
 
+from access.text import shorten
 from audiences.channels.base import Channel, Envelope, Refused, SendFailed
 from audiences.channels.fitting import fitted
 from audiences.channels.posting import clean_url, host_label, post
 from audiences.message import Link, Message
 
 MAX_TEXT, MAX_BLOCKS = 3000, 50
+MAX_PART = MAX_TEXT - 50  # leaves room for our own markup
+MAX_MESSAGE = 12_000
 _CONVERSATION = re.compile(r"#[\w.-]{1,80}|[CDGUW][A-Z0-9]{6,30}")
 _PASSING_ERRORS = {
     "ratelimited",
@@ -80,54 +84,57 @@ def _is_webhook(target: str) -> bool:
 
 def _body(message: Message) -> dict[str, Any]:
     sign = ":white_check_mark:" if message.action == "resolve" else _SIGNS[message.severity]
-    facts = "  ·  ".join(f"{_text(name)}: {_text(value)}" for name, value in message.facts.items())
     links = list(message.links)
     if message.unsubscribe_url:
         links.append(Link(label="Change or stop these messages", url=message.unsubscribe_url))
     blocks = [
-        _section(f"{sign} *{_link(message.title, message.url)}*", _text(message.summary)),
-        _context(facts),
-        *(
-            _section(f"*{_link(item.title, item.url)}*", _text(item.detail), _code(item.error))
-            for item in message.items
-        ),
-        _context(message.left_out),
-        *(_section(f"*Note:* {_text(note)}") for note in message.notes),
-        message.impact and _section("*Impact*", *(f"• {_text(line)}" for line in message.impact)),
-        _context("  ·  ".join(_link(link.label, link.url) for link in links)),
+        *_sections(f"{sign} *{_link(message.title, message.url)}*", _text(message.summary)),
+        *_contexts(*(_text(f"{name}: {value}") for name, value in message.facts.items())),
     ]
-    return {
-        "text": _text(message.title),
-        "blocks": [block for block in blocks if block],
-        "unfurl_links": False,
-        "unfurl_media": False,
-    }
+    for item in message.items:
+        blocks += _sections(f"*{_link(item.title, item.url)}*", _text(item.detail), _code(item.error))
+    blocks += _contexts(message.left_out)
+    blocks += _sections(*(f"*Note:* {_text(note)}" for note in message.notes))
+    if message.impact:
+        blocks += _sections("*Impact*", *(f"• {_text(line)}" for line in message.impact))
+    blocks += _contexts(*(_link(link.label, link.url) for link in links))
+    return {"text": _text(message.title), "blocks": blocks, "unfurl_links": False, "unfurl_media": False}
 
 
 def _fits(body: dict[str, Any]) -> bool:
-    texts = [block.get("text") or block["elements"][0] for block in body["blocks"]]
-    return len(texts) <= MAX_BLOCKS and all(len(text["text"]) <= MAX_TEXT for text in texts)
+    return len(body["blocks"]) <= MAX_BLOCKS and len(str(body["blocks"])) <= MAX_MESSAGE
 
 
-def _section(*lines: str) -> dict[str, Any]:
-    return {"type": "section", "text": _markup("\n".join(line for line in lines if line))}
+def _sections(*lines: str) -> list[dict[str, Any]]:
+    return [{"type": "section", "text": text} for text in _packed(lines, "\n")]
 
 
-def _context(text: str) -> dict[str, Any] | None:
-    return {"type": "context", "elements": [_markup(text)]} if text else None
+def _contexts(*parts: str) -> list[dict[str, Any]]:
+    return [{"type": "context", "elements": [text]} for text in _packed(parts, "  ·  ")]
 
 
-def _markup(text: str) -> dict[str, Any]:
+def _packed(parts: Iterable[str], between: str) -> list[dict[str, Any]]:
+    texts: list[str] = []
+    for part in filter(None, parts):
+        if texts and len(joined := texts[-1] + between + part) <= MAX_TEXT:
+            texts[-1] = joined
+        else:
+            texts.append(part)
     # Without `verbatim`, Slack turns a bare @here into a mention.
-    return {"type": "mrkdwn", "text": text, "verbatim": True}
+    return [{"type": "mrkdwn", "text": text, "verbatim": True} for text in texts]
 
 
 def _text(text: str) -> str:
-    return escape(text, quote=False)
+    """Escaped, and short enough for one block even so."""
+    limit = len(text)
+    while len(escaped := escape(shorten(text, limit), quote=False)) > MAX_PART:
+        limit = limit * 3 // 4
+    return escaped
 
 
 def _link(label: str, url: str) -> str:
-    return f"<{_text(url)}|{_text(label)}>" if url else _text(label)
+    link = f"<{escape(url, quote=False)}|{_text(label)}>"
+    return link if url and len(link) <= MAX_PART else _text(label)
 
 
 def _code(text: str) -> str:

@@ -18,7 +18,6 @@ from audiences.reports.records import Record, RecordKind
 from audiences.reports.rules import matching, rule_of
 from audiences.reports.subscribers import Readership, Subscriber, readerships
 from audiences.reports.wording import word
-from audiences.subscribing import signed_link
 from jobs.models import Job
 from lineage.models import Table
 
@@ -68,7 +67,7 @@ def notify(kind: RecordKind, events: list[Event]) -> None:
     deliveries = []
     for telling, subscriber, address in wanted:
         if address in recipients:
-            telling.message.unsubscribe_url = signed_link(subscriber.subscription_id)
+            telling.message.unsubscribe_url = subscriber.link
             deliveries.append(delivery_for(recipients[address], telling.message, once=telling.once))
     enqueue(deliveries)
 

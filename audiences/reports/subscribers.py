@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Collection, Hashable, Iterator
 from dataclasses import dataclass, field
 from datetime import datetime
+from functools import cached_property
 from uuid import UUID
 
 from django.db.models import QuerySet
@@ -13,12 +14,13 @@ from access.models import Team, User
 from access.revision import until_edited
 from audiences.models.report import Report
 from audiences.models.subscription import OWN_ADDRESSES, Subscription
+from audiences.subscribing import signed_link
 from jobs.models import Job
 
 ALL = "all"
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@dataclass(frozen=True, eq=False)
 class Subscriber:
     subscription_id: UUID
     integration_id: UUID | None
@@ -26,6 +28,10 @@ class Subscriber:
     addresses: list[tuple[str, str]]
     # A user with exactly the same rights, so that the gate is asked once for all of them.
     viewer: User
+
+    @cached_property
+    def link(self) -> str:
+        return signed_link(self.subscription_id)
 
 
 @dataclass

@@ -1,0 +1,77 @@
+import pytest
+
+from tests.support.driver import run_event
+
+
+@pytest.fixture
+def gone(receiver, watch):
+    receiver.reply = lambda request: (410, "gone")
+    return watch(("webhook", f"{receiver.url}/{'secret' * 5}"))
+
+
+def test_the_admins_hear_once_of_a_refusal(api, etl, gone, mailbox, wait):
+    api.user("editor", all_domains=True)
+    api.user("admin")
+    api.push_runs(etl, run_event("orders"))
+    wait(seconds=5)
+    wait(hours=2)
+    (mail,) = mailbox.mails
+    text = mail.get_body(["plain"]).get_content()
+    assert mail["To"] == "admin@example.com"
+    assert all(part in text for part in ("orders failed", "HTTP 410", gone["name"]))
+    assert "secretsecret" not in text
+
+
+def test_a_fallback_audience_takes_the_admins_place(api, etl, gone, mailbox, wait):
+    api.audience("on-call@example.com", is_fallback=True)
+    api.push_runs(etl, run_event("orders"))
+    wait(seconds=5)
+    assert [mail["To"] for mail in mailbox.mails] == ["on-call@example.com"]
+
+
+def test_a_message_stuck_for_five_minutes_is_told_by_another_route(api, etl, watch, mailbox, receiver, wait):
+    watch(("email", "a@example.com"))
+    api.audience("on-call@example.com", receiver.url, is_fallback=True)
+    mailbox.refusals["a@example.com"] = "451 Try later"
+    api.push_runs(etl, run_event("orders"))
+    wait(minutes=4)
+    assert not receiver.requests
+    wait(minutes=1)
+    assert (receiver.types(), mailbox.mails) == (["delivery.failed"], [])
+    del mailbox.refusals["a@example.com"]
+    wait(minutes=15)
+    assert (len(receiver.requests), len(mailbox.to("a@example.com"))) == (1, 1)
+
+
+def test_a_notice_that_fails_starts_no_loop(api, etl, gone, mailbox, wait):
+    mailbox.refusals["admin@example.com"] = "550 No such user"
+    api.push_runs(etl, run_event("orders"))
+    for _ in range(3):
+        wait(hours=2)
+    assert api.get("status/")["undeliverable"] == 2
+
+
+def test_with_no_other_route_nothing_is_queued(api, etl, watch, settings, wait):
+    settings.TOCSIN_SENDS_MAIL = False
+    watch(("email", "a@example.com"))
+    api.push_runs(etl, run_event("orders"))
+    wait(seconds=5)
+    assert api.get("status/")["undeliverable"] == 1
+
+
+def test_lasting_trouble_is_no_flood_and_nothing_goes_untold(api, etl, gone, vendors, mailbox, wait):
+    for minute in range(12):
+        api.push_runs(etl, run_event(f"job-{minute}"))
+        wait(minutes=1)
+    wait(hours=1)
+    assert len(mailbox.mails) == 5
+    assert sum(int(word) if (word := m["Subject"].split()[4]) != "a" else 1 for m in mailbox.mails) == 12
+
+
+def test_only_a_user_with_all_domains_sets_a_fallback(api, etl):
+    domain = api.create("domains/", name="finance", integrations=[etl["id"]])
+    editor = api.user("editor", domains=[domain["id"]])
+    own = editor.audience("a@example.com", domain=domain["id"])
+    editor.expect(400, "PATCH", f"audiences/{own['id']}/", {"is_fallback": True})
+    editor.expect(403, "PATCH", f"audiences/{own['id']}/", {"is_fallback": True, "domain": None})
+    assert api.get(f"audiences/{own['id']}/")["is_fallback"] is False

@@ -1,0 +1,95 @@
+from datetime import timedelta
+
+import pytest
+from django.test import Client
+from django.utils import timezone
+
+from tests.support.driver import run_event
+from tests.support.vendors import ROUTING_KEY, pagerduty_webhook
+
+SECRET = "the subscription's secret"
+
+
+@pytest.fixture
+def pager(watch, vendors, api):
+    """Posts PagerDuty's webhook for an incident, and returns the reply's status."""
+    url = watch(("pagerduty", ROUTING_KEY, {"webhook_secret": SECRET}))["recipients"][0]["callback_url"]
+
+    def post(incident, what, secret=SECRET, url=url, **changes):
+        body, signature = pagerduty_webhook(incident, what, secret, **changes)
+        reply = Client(enforce_csrf_checks=True).post(
+            url, body, "application/json", headers={"X-PagerDuty-Signature": signature}
+        )
+        api.settle()
+        return reply.status_code
+
+    return post
+
+
+def statuses(api):
+    return [alert["status"] for alert in api.list("alerts/")]
+
+
+def test_an_incident_follows_its_alert(api, etl, pager, vendors):
+    api.push_runs(etl, run_event("orders"))
+    api.patch(f"alerts/{api.list('alerts/')[0]['id']}/", status="acknowledged")
+    api.push_runs(etl, run_event("orders", "success"))
+    assert [event["event_action"] for event in vendors.events] == ["trigger", "acknowledge", "resolve"]
+    assert [incident["status"] for incident in vendors.incidents] == ["resolved"]
+
+
+def test_a_new_failure_rings_through_an_acknowledgement(api, etl, pager, vendors):
+    api.push_runs(etl, run_event("orders", tasks={"load": "failed"}))
+    before = timezone.now()
+    pager(vendors.incidents[0], "acknowledged")
+    api.push_runs(etl, run_event("orders", tasks={"load": "failed", "export": "failed"}))
+    assert [incident["status"] for incident in vendors.incidents] == ["resolved", "triggered"]
+    # Neither the echo of our own resolve nor a late copy of the old acknowledgement ends the new page.
+    pager(vendors.incidents[0], "resolved", agent="inbound_integration_reference")
+    pager(vendors.incidents[0], "acknowledged", at=before)
+    assert statuses(api) == ["open"]
+
+
+@pytest.mark.parametrize("changes", [{}, {"incident_key": None}, {"title": "Renamed by a responder"}])
+def test_a_persons_word_in_pagerduty_counts(api, etl, pager, vendors, changes):
+    api.push_runs(etl, run_event("orders"))
+    assert pager(vendors.incidents[0], "acknowledged", **changes) == 204
+    assert statuses(api) == ["acknowledged"]
+    pager(vendors.incidents[0], "resolved", **changes)
+    assert statuses(api) == ["fixed"]
+
+
+def test_what_is_unsigned_or_not_ours_changes_nothing(api, etl, pager, vendors):
+    api.push_runs(etl, run_event("orders"))
+    (incident,) = vendors.incidents
+    recipients = [
+        {"channel": "pagerduty", "target": "A" * 32, "options": {"webhook_secret": "other"}},
+        {"channel": "pagerduty", "target": "B" * 32},
+    ]
+    other, secretless = api.create("audiences/", name="others", recipients=recipients)["recipients"]
+    assert pager(incident, "resolved", secret="wrong") == 401
+    assert pager(incident, "resolved", secret="", url=secretless["callback_url"]) == 401
+    assert pager(incident, "resolved", secret="other", url=other["callback_url"]) == 204
+    assert pager(incident, "resolved", agent=None) == 204
+    assert pager(incident, "annotated") == 204
+    assert pager({"key": "\0" * 40, "title": "Another tool's incident"}, "resolved") == 204
+    assert pager(incident, "resolved", title=["not text"]) == 400
+    assert statuses(api) == ["open"]
+
+
+def test_a_storm_is_one_incident_that_speaks_for_the_alerts_it_named(api, etl, pager, vendors, wait):
+    api.push_runs(etl, *(run_event(f"job-{n}") for n in range(13)))
+    api.push_runs(etl, run_event("unheard-of"))
+    (summary,) = [incident for incident in vendors.incidents if "storm" in incident["title"]]
+    assert len(vendors.incidents) == 11
+    pager(summary, "acknowledged", at=timezone.now() + timedelta(seconds=1))
+    assert statuses(api).count("acknowledged") == 3
+
+    wait(minutes=5)
+    assert (summary["status"], vendors.incidents[-1]["status"]) == ("resolved", "triggered")
+    assert "1 new" in vendors.incidents[-1]["title"]
+
+    api.push_runs(
+        etl, *(run_event(job, "success") for job in ["unheard-of", *(f"job-{n}" for n in range(13))])
+    )
+    assert {incident["status"] for incident in vendors.incidents} == {"resolved"}

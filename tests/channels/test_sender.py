@@ -1,0 +1,109 @@
+import pytest
+from standardwebhooks import Webhook
+
+from access.http import AddressRefused, check_address
+from tests.support.driver import run_event
+from tests.support.vendors import ROUTING_KEY
+
+
+def backlog(api):
+    status = api.get("status/")
+    return status["outbox"], status["undeliverable"]
+
+
+def test_retries_back_off_and_keep_their_id_and_signature(api, etl, watch, receiver, wait):
+    secret = watch(("webhook", receiver.url))["recipients"][0]["secret"]
+    receiver.reply = lambda request: (500 if len(receiver.requests) < 3 else 200, "")
+    api.push_runs(etl, run_event("orders"))
+    tries = []
+    for seconds in (4, 3, 8, 5, 3600):
+        wait(seconds=seconds)
+        tries.append(len(receiver.requests))
+        if seconds == 5:
+            last = receiver.requests[-1]
+            assert Webhook(secret).verify(last.body, dict(last.headers))["type"] == "alert.opened"
+    assert tries == [1, 2, 2, 3, 3]
+    assert len({request.headers["webhook-id"] for request in receiver.requests}) == 1
+    assert backlog(api) == (0, 0)
+
+
+def test_retry_after_is_honoured(api, etl, watch, vendors, wait):
+    watch(("slack", vendors.slack_url))
+    vendors.reply = lambda request: (429, "", {"Retry-After": 120})
+    api.push_runs(etl, run_event("orders"))
+    vendors.reply = vendors.answer
+    wait(seconds=100)
+    assert not vendors.slack
+    wait(seconds=21)
+    assert len(vendors.slack) == 1
+
+
+@pytest.mark.parametrize(
+    ("channel", "status", "is_final"),
+    [
+        ("slack", 404, True),
+        ("slack", 503, False),
+        ("teams", 408, False),
+        ("webhook", 404, False),
+        ("webhook", 410, True),
+    ],
+)
+def test_only_a_refusal_ends_the_retries(api, etl, watch, receiver, channel, status, is_final):
+    watch((channel, receiver.url))
+    receiver.reply = lambda request: (status, "no")
+    api.push_runs(etl, run_event("orders"))
+    assert backlog(api) == ((0, 1) if is_final else (1, 0))
+
+
+def test_retries_end_after_three_days(api, etl, watch, receiver, wait):
+    watch(("webhook", receiver.url))
+    receiver.reply = lambda request: (500, "")
+    api.push_runs(etl, run_event("orders"))
+    wait(hours=71)
+    assert backlog(api) == (1, 0)
+    wait(hours=2)
+    assert backlog(api) == (0, 1)
+
+
+def test_a_resolve_never_overtakes_its_trigger(api, etl, watch, vendors, wait):
+    watch(("pagerduty", ROUTING_KEY))
+    vendors.reply = lambda request: (500, "")
+    api.push_runs(etl, run_event("orders"))
+    vendors.reply = vendors.answer
+    api.push_runs(etl, run_event("orders", "success"))
+    assert not vendors.events
+    wait(seconds=7)
+    assert [event["event_action"] for event in vendors.events] == ["trigger", "resolve"]
+
+
+def test_one_bad_recipient_neither_blocks_nor_repeats_the_rest(api, etl, watch, mailbox, wait):
+    watch(*(("email", f"{name}@example.com") for name in ("gone", "busy", "fine")))
+    mailbox.refusals = {"gone@example.com": "550 No such user", "busy@example.com": "451 Try later"}
+    api.push_runs(etl, run_event("orders"))
+    assert backlog(api) == (1, 1)
+    del mailbox.refusals["busy@example.com"]
+    wait(seconds=7)
+    assert [len(mailbox.to(f"{name}@example.com")) for name in ("gone", "busy", "fine")] == [0, 1, 1]
+
+
+@pytest.mark.parametrize("channel", ["webhook", "slack", "teams"])
+def test_loopback_is_refused_unless_allowed(api, etl, watch, receiver, settings, channel):
+    settings.TOCSIN_ALLOWED_NETWORKS = []
+    audience = watch((channel, receiver.url), (channel, receiver.url.replace("127.0.0.1", "localhost")))
+    api.push_runs(etl, run_event("orders"))
+    results = api.expect(200, "POST", f"audiences/{audience['id']}/test/")
+    assert all("TOCSIN_ALLOWED_NETWORKS" in result["error"] for result in results)
+    assert (backlog(api), receiver.requests) == ((0, 2), [])
+
+
+@pytest.mark.parametrize("address", ["10.1.2.3", "169.254.1.1", "fd00::1", "::ffff:192.168.0.9", "0.0.0.0"])
+def test_the_guard_judges_an_address_without_connecting(address):
+    with pytest.raises(AddressRefused):
+        check_address(address)
+
+
+def test_a_redirect_is_not_followed(api, etl, watch, receiver):
+    watch(("webhook", f"{receiver.url}/first"))
+    receiver.reply = lambda request: (307, "", {"Location": f"{receiver.url}/second"})
+    api.push_runs(etl, run_event("orders"))
+    assert [request.path for request in receiver.requests] == ["/first"]

@@ -1,0 +1,177 @@
+import re
+from datetime import timedelta
+
+import pytest
+from django.db import connection
+from django.test import Client
+from django.test.utils import CaptureQueriesContext
+from django.utils import timezone
+
+from access.models import User
+from jobs.models import Job
+from pipeline.drain import drain_once
+from tests.support.recent import recent_run
+
+RUNS = "/ingest/v1/etl/runs"
+
+
+def subjects(mailbox):
+    return sorted(mail["Subject"] for mail in mailbox.mails)
+
+
+def job_id(api, name):
+    return next(job["id"] for job in api.list("jobs/") if job["name"] == name)
+
+
+@pytest.fixture
+def reader(api):
+    return api.user("viewer", all_domains=True)
+
+
+def test_a_subscriber_hears_of_an_event_once(api, etl, reader, mailbox):
+    api.push_job(etl, "orders", tags=["tier:gold"])
+    reader.create("subscriptions/", report="fail", jobs=[job_id(api, "orders")], channels=["email"])
+    reader.create("subscriptions/", report="fail", tags=["Tier:Gold"])
+    event = recent_run("orders", tasks={"load": "failed"}, error="Duplicate key")
+    api.push_runs(etl, event, event, recent_run("other"))
+    api.push_runs(etl, event)
+    (mail,) = mailbox.to(reader.account["email"])
+    assert all(
+        word in mail.get_body(["plain"]).get_content() for word in ("Fail: orders", "load", "Duplicate key")
+    )
+
+
+def test_a_platform_covers_its_later_jobs_and_narrows_tags(api, etl, reader, mailbox):
+    other = api.integration()
+    reader.create("subscriptions/", report="fail", integration=etl["id"])
+    reader.create("subscriptions/", report="success", integration=other["id"], tags=["gold"])
+    for integration, job in ((etl, "here"), (other, "there")):
+        api.push_job(integration, job, tags=["gold"])
+        api.push_runs(integration, recent_run(job), recent_run(job, "success"))
+    assert subjects(mailbox) == ["Fail: here", "Success: there"]
+
+
+def test_a_subscription_whose_jobs_are_gone_covers_nothing(api, etl, reader, mailbox):
+    api.push_job(etl, "orders")
+    subscription = reader.create("subscriptions/", report="fail", jobs=[job_id(api, "orders")])
+    Job.objects.all().delete()
+    reader.patch(f"subscriptions/{subscription['id']}/", paused=False)
+    api.push_runs(etl, recent_run("other"))
+    assert mailbox.mails == []
+
+
+def test_resuming_brings_no_backlog(api, etl, reader, mailbox):
+    path = f"subscriptions/{reader.create('subscriptions/', report='fail', paused=True)['id']}/"
+    missed = recent_run("while-paused")
+    api.push_runs(etl, missed)
+    api.expect(202, "POST", RUNS, {"events": [recent_run("still-in-the-inbox")]}, key=etl["key"])
+    reader.patch(path, paused=False)
+    api.push_runs(etl, missed, recent_run("afterwards"))
+    reader.expect(204, "DELETE", path)
+    api.push_runs(etl, recent_run("unsubscribed"))
+    assert subjects(mailbox) == ["Fail: afterwards"]
+
+
+def test_the_window_counts_back_from_arrival(api, etl, reader, mailbox, wait):
+    reader.create("subscriptions/", report="fail")
+    events = [recent_run(f"{hours}-hours", at=timezone.now() - timedelta(hours=hours)) for hours in (11, 13)]
+    api.expect(202, "POST", RUNS, {"events": events}, key=etl["key"])
+    wait(days=2)
+    assert subjects(mailbox) == ["Fail: 11-hours"]
+
+
+def test_people_hear_only_of_what_they_may_still_see(api, etl, mailbox):
+    domain = api.create("domains/", name="finance", integrations=[etl["id"]])
+    stays, leaves, deactivated = people = [api.user("viewer", domains=[domain["id"]]) for _ in range(3)]
+    for person in people:
+        person.create("subscriptions/", report="fail")
+    api.push_runs(etl, recent_run("first"))
+    api.patch(f"users/{leaves.account['id']}/", domains=[])
+    api.patch(f"users/{deactivated.account['id']}/", is_active=False)
+    api.push_runs(etl, recent_run("second"))
+    api.push_runs(api.integration(), recent_run("elsewhere"))
+    assert [len(mailbox.to(person.account["email"])) for person in people] == [2, 1, 1]
+    stays.expect(400, "POST", "subscriptions/", {"report": "fail", "jobs": [job_id(api, "elsewhere")]})
+
+
+def test_subscriptions_are_personal(api, reader):
+    path = f"subscriptions/{reader.create('subscriptions/', report='fail')['id']}/"
+    other = api.user("editor", all_domains=True)
+    assert other.list("subscriptions/") == []
+    other.expect(404, "PATCH", path, {"paused": True})
+
+
+@pytest.mark.parametrize(
+    ("fields", "cause"),
+    [
+        ({"report": "nothing"}, "does not exist"),
+        ({"report": {"a": 1}}, "report"),
+        ({"channels": []}, "one or more"),
+        ({"channels": ["pagerduty"]}, "valid choice"),
+        ({"channels": ["sms"]}, "phone number"),
+        ({"jobs": ["x"]}, "UUID"),
+        ({"tags": "gold"}, "list"),
+    ],
+)
+def test_bad_input_is_refused_with_its_cause(reader, fields, cause):
+    assert cause in str(reader.expect(400, "POST", "subscriptions/", {"report": "fail", **fields}))
+
+
+def test_the_signed_link_acts_only_on_a_post(api, etl, reader, mailbox):
+    reader.create("subscriptions/", report="fail")
+    api.push_runs(etl, recent_run("orders"))
+    link, stranger = mailbox.mails[0]["List-Unsubscribe"].strip(" <>"), Client(enforce_csrf_checks=True)
+
+    def paused():
+        return [subscription["paused"] for subscription in reader.list("subscriptions/")]
+
+    assert "Unsubscribe" in stranger.get(link, {"do": "unsubscribe"}).text
+    assert stranger.post(re.sub(r"/link/.", "/link/f", link), {"do": "unsubscribe"}).status_code == 404
+    assert paused() == [False]
+    stranger.post(link, {"do": "pause"})
+    assert paused() == [True]
+    stranger.post(link, {"do": "resume"})
+    assert paused() == [False]
+    stranger.post(link, {"List-Unsubscribe": "One-Click"})
+    assert paused() == []
+    assert "has ended" in stranger.get(link).text
+
+
+def test_the_pages_subscribe_edit_and_pause(api, etl, reader, client):
+    api.push_job(etl, "orders", tags=["gold"])
+    api.push_job(etl, "billing")
+    orders = job_id(api, "orders")
+    client.force_login(User.objects.get(pk=reader.account["id"]))
+    assert re.search(rf'value="{orders}" checked', client.get(f"/subscriptions/add/?jobs={orders}").text)
+    found = client.get("/subscriptions/interfaces/", {"q": "bil", "tags": "gold"}).text
+    assert ("billing" in found, "gold" in found, "orders" in found) == (True, True, False)
+    form = {"reports": ["fail", "sla_miss"], "jobs": [orders], "channels": ["email"]}
+    assert "phone number" in client.post("/subscriptions/add/", {**form, "channels": ["sms"]}).text
+    client.post("/subscriptions/add/", form)
+    late, fail = reader.list("subscriptions/")
+    assert (late["report"], fail["report"], fail["jobs"]) == ("sla_miss", "fail", [orders])
+    client.post(f"/subscriptions/{late['id']}/act/", {"do": "unsubscribe"})
+    client.post(f"/subscriptions/{fail['id']}/", {"reports": "success", "tags": "gold", "channels": "email"})
+    assert "Paused" in client.post(f"/subscriptions/{fail['id']}/act/", {"do": "pause"}, follow=True).text
+    assert reader.list("subscriptions/") == [
+        {**fail, "report": "success", "jobs": [], "tags": ["gold"], "paused": True}
+    ]
+
+
+def test_more_subscribers_and_events_take_no_more_queries(api, etl):
+    counts = []
+    for size in (1, 6):
+        for _ in range(size):
+            api.user("viewer", all_domains=True).create("subscriptions/", report="fail")
+        api.push_runs(etl, recent_run("warm-up"))
+        api.expect(
+            202,
+            "POST",
+            RUNS,
+            {"events": [recent_run(f"job-{size}-{n}") for n in range(size)]},
+            key=etl["key"],
+        )
+        with CaptureQueriesContext(connection) as queries:
+            drain_once()
+        counts.append(len(queries))
+    assert counts[0] == counts[1]
