@@ -1,8 +1,12 @@
 """Puts messages in the outbox, inside the caller's transaction."""
 
 from collections.abc import Collection, Iterable
+from datetime import timedelta
 from typing import Any
 from uuid import UUID
+
+from django.db.models import Exists, OuterRef, QuerySet
+from django.utils import timezone
 
 from access.bulk import make, upsert
 from access.ids import derived_id
@@ -48,3 +52,27 @@ def tell(
 
 def thread_of(topic: object, fingerprint: str) -> str:
     return derived_id(topic, fingerprint).hex
+
+
+def send_again(deliveries: QuerySet[Delivery]) -> int:
+    """Gives undeliverable messages another three days, under their old ids.
+
+    One that a later message of its thread has overtaken stays, or it would page after its own closing.
+    """
+    now = timezone.now()
+    later = Delivery.objects.filter(
+        thread=OuterRef("thread"), sequence__gt=OuterRef("sequence"), state=Delivery.State.SENT
+    )
+    count = deliveries.filter(~Exists(later), state=Delivery.State.UNDELIVERABLE).update(
+        state=Delivery.State.PENDING, created_at=now, next_try_at=now, tries=0, finished_at=None
+    )
+    wake("sender")
+    return count
+
+
+def follow_clock_back() -> None:
+    """Messages queued before the clock was set back would wait until it caught up."""
+    now = timezone.now()
+    ahead = Delivery.objects.filter(state=Delivery.State.PENDING, created_at__gt=now + timedelta(minutes=1))
+    if ahead.exists():
+        ahead.update(created_at=now, next_try_at=now)

@@ -75,8 +75,3 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None
     for row in (header, ["---"] * len(header), *rows):
         print("| " + " | ".join(map(str, row)) + " |", flush=True)
     print()
-
-
-@contextmanager
-def postgres_server() -> Iterator[str]:
-    yield os.environ["TEST_DATABASE_URL"]

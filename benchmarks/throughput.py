@@ -13,8 +13,9 @@ from typing import Any
 import httpx
 import psycopg
 
-from benchmarks.harness import SMALL, load_django, postgres_server, print_table, real_server
+from benchmarks.harness import SMALL, load_django, print_table, real_server
 from tests.support.databases import create_database
+from tests.support.postgres import Postgres
 from tests.support.samples import SAMPLES, read_lines
 
 SECONDS = 3 if SMALL else 10
@@ -126,9 +127,9 @@ def measure(database_url: str) -> dict[str, float]:
 
 def main() -> None:
     load_django(migrate=False)
-    with postgres_server() as postgres:
-        peer = alerta_rate(postgres)
-        results = [measure(""), measure(create_database(postgres))]
+    with Postgres(fsync="on") as postgres:
+        peer = alerta_rate(postgres.url)
+        results = [measure(""), measure(create_database(postgres.url))]
 
     def row(label: str, name: str, target: str) -> list[str]:
         return [

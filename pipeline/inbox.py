@@ -6,7 +6,7 @@ from contextlib import contextmanager, suppress
 from typing import Any
 from uuid import UUID
 
-from django.db import InterfaceError, OperationalError, connection
+from django.db import InterfaceError, InternalError, OperationalError, connection
 from django.db.models import F, QuerySet
 from django.utils import timezone
 
@@ -20,7 +20,8 @@ logger = logging.getLogger(__name__)
 BYTES_A_WEIGHT = 400
 # Only a crash leaves a try counted. Restarts for other reasons should not add up to this.
 MAX_TRIES = 5
-OUTAGE = (OperationalError, InterfaceError)
+# InternalError is what a PostgreSQL that has turned read-only raises.
+OUTAGE = (OperationalError, InterfaceError, InternalError)
 
 
 def accept(kind: Kind, source_id: UUID | None, body: bytes, route: str = "push") -> None:

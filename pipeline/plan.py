@@ -17,6 +17,7 @@ FOLLOWERS: list[str] = [
 DUTIES: dict[str, float] = {
     "access.grants.drop_orphans": 60,
     "alerts.ledger.announce_due": 1,
+    "audiences.outbox.follow_clock_back": 30,
     "pipeline.health.send_heartbeat": 60,
     "pipeline.retention.prune": 300,
     "alerts.storms.updating.update_storms": 4,

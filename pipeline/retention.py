@@ -9,7 +9,6 @@ from django.conf import settings
 from django.contrib.sessions.models import Session
 from django.db.models import Exists, OuterRef, QuerySet
 from django.utils import timezone
-from guardian.utils import clean_orphan_obj_perms
 
 from access.bulk import make, upsert
 from access.locks import exclusively
@@ -36,7 +35,6 @@ def prune() -> None:
                     upsert([make(PrunedFailure, id=pk) for pk in doomed.values_list("pk", flat=True)])
                 doomed.delete()
             time.sleep(time.monotonic() - started)
-    clean_orphan_obj_perms()
 
 
 def _expired(now: datetime) -> Iterator[QuerySet[Any]]:

@@ -17,7 +17,7 @@ def restored(server, tmp_path):
 
     def restore(file: Path):
         server.run("restore", file, TOCSIN_HOME=str(tmp_path), DATABASE_URL=database)
-        made.append(Server(tmp_path, database))
+        made.append(Server(tmp_path, database, TOCSIN_URL=server.url))
         return made[0]
 
     yield restore

@@ -1,0 +1,68 @@
+"""Where an admin inspects and replays what was set aside or could not be delivered."""
+
+from typing import Any
+
+from django.contrib import admin
+from django.db.models import QuerySet
+from django.http import HttpRequest
+
+from access.admin.base import RecordAdmin
+from access.gate import may, permitted
+from access.text import clean_error
+from audiences.models import Delivery
+from audiences.outbox import send_again
+from pipeline import inbox
+from pipeline.models import Entry, Lane, Pulse
+
+admin.site.register(Pulse, RecordAdmin, list_display=("name", "at", "steady_since"))
+
+
+class ReplayAdmin(RecordAdmin):
+    actions = ["replay"]
+
+    def has_replay_permission(self, request: HttpRequest) -> bool:
+        return may(request.user, "change", self.model)
+
+
+@admin.register(Entry)
+class EntryAdmin(ReplayAdmin):
+    list_display = ("__str__", "lane", "received_at", "tries", "error")
+    list_filter = ("lane",)
+    can_delete = True
+
+    def get_queryset(self, request: HttpRequest) -> QuerySet:
+        return super().get_queryset(request).defer("body")
+
+    def get_fields(self, request: HttpRequest, obj: Any = None) -> Any:
+        return [*super().get_fields(request, obj), "masked_body"]
+
+    def has_delete_permission(self, request: HttpRequest, obj: Any = None) -> bool:
+        return super().has_delete_permission(request, obj) and (obj is None or obj.lane == Lane.SET_ASIDE)
+
+    @admin.display(description="body")
+    def masked_body(self, entry: Entry) -> str:
+        return clean_error(bytes(entry.body)[:100_000].decode(errors="replace"))
+
+    @admin.action(description="Replay the chosen entries that were set aside", permissions=["replay"])
+    def replay(self, request: HttpRequest, entries: QuerySet[Entry]) -> None:
+        self.message_user(
+            request, f"Put back in the inbox: {inbox.replay(permitted(request.user, 'change', entries))}."
+        )
+
+
+@admin.register(Delivery)
+class DeliveryAdmin(ReplayAdmin):
+    list_display = ("created_at", "recipient", "title", "state", "tries", "error")
+    list_filter = ("state",)
+    list_select_related = ("recipient",)
+    exclude = ("message", "receipt")
+    ordering = ("-next_try_at",)
+
+    def title(self, delivery: Delivery) -> str:
+        return delivery.message["title"]
+
+    @admin.action(description="Send the chosen undeliverable messages again", permissions=["replay"])
+    def replay(self, request: HttpRequest, deliveries: QuerySet[Delivery]) -> None:
+        self.message_user(
+            request, f"Put back in the outbox: {send_again(permitted(request.user, 'change', deliveries))}."
+        )

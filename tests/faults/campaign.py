@@ -1,0 +1,212 @@
+"""Posts numbered failures to real processes while things break, then checks them against the ledger."""
+
+import itertools
+import os
+import random
+import resource
+import signal
+import socket
+import sqlite3
+import threading
+import time
+from collections import Counter, defaultdict
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, suppress
+from dataclasses import dataclass
+
+import httpx
+import psutil
+import psycopg
+
+from tests.support.driver import run_event
+from tests.support.server import eventually
+
+JOBS = 200
+
+
+@dataclass
+class Outcome:
+    accepted: int
+    faults: Counter
+    lost: set
+    alerted_twice: set
+    never_delivered: set
+    sent_under_two_ids: set
+    repeats: int
+    status: dict
+
+
+class Campaign:
+    """Each failure is its own run, under a monitor with no grouping: one alert and one message for each."""
+
+    def __init__(self, server, receiver, postgres=None, seed=0):
+        self.server, self.receiver, self.postgres = server, receiver, postgres
+        self.random, self.faults = random.Random(seed), Counter()
+        self.accepted, self.receiver_fault = set(), None
+        self.etl = server.api.integration()
+        server.api.monitor(self.etl, server.api.audience(receiver.url), grouping={"mode": "no_grouping"})
+        self.taken = []
+        receiver.reply = self._answer
+
+    def run(self, faults, events_a_fault):
+        """Posts `events_a_fault` events while each fault strikes."""
+        numbers = itertools.count()
+        with ThreadPoolExecutor(4) as posters:
+            for fault in faults:
+                batches, left = [], events_a_fault
+                while left:
+                    size = min(left, self.random.choice([1, 1, 5, 40]))
+                    batches.append([next(numbers) for _ in range(size)])
+                    left -= size
+                posting = [posters.submit(self._post, batch) for batch in batches]
+                time.sleep(self.random.uniform(0, 0.25))
+                getattr(self, fault)()
+                self.faults[fault] += 1
+                for post in posting:
+                    post.result()
+                eventually(self._is_working, 120)
+        eventually(self._is_settled, 1800)
+        return self._outcome()
+
+    def kill_one(self):
+        with suppress(psutil.NoSuchProcess):
+            self.random.choice(self._processes()[1:]).kill()
+
+    def kill_everything(self):
+        os.killpg(self.server.process.pid, signal.SIGKILL)
+        self._start_again()
+
+    def kill_supervisor(self):
+        self.server.process.kill()
+        self._start_again()
+
+    def crash_database(self):
+        self.postgres.restart("immediate")
+
+    def fill_disk(self):
+        """No file of the database's processes can be written to, as on a full disk."""
+        postmaster = self.postgres and int((self.postgres.data / "postmaster.pid").read_text().split()[0])
+        processes = _family(postmaster) if postmaster else self._processes()
+        _limit_files(processes, 0)
+        time.sleep(1.5)
+        if self.postgres:
+            with suppress(AssertionError):
+                self.postgres.stop("immediate")
+            self.postgres.start()
+        else:
+            _limit_files(self._processes(), resource.RLIM_INFINITY)
+
+    def break_receiver(self):
+        self.receiver_fault = itertools.cycle(["down", "slow", "limited", "refusing"])
+        time.sleep(1)
+        self.receiver_fault = None
+
+    def _answer(self, request):
+        faults = self.receiver_fault
+        match faults and next(faults):
+            case "down":
+                raise ConnectionError
+            case "limited":
+                return 429, "", {"Retry-After": 1}
+            case "refusing":
+                return 403, ""
+            case "slow":
+                threading.Event().wait(2)
+        self.taken.append(request)
+        return 200, ""
+
+    def _post(self, numbers):
+        """Sends until accepted, as real clients do, so some events arrive twice."""
+        events = [run_event(f"job-{n % JOBS}", run=f"run-{n}", minute=n) for n in numbers]
+
+        def is_accepted():
+            with suppress(httpx.HTTPError):
+                reply = self.server.api.request(
+                    "POST", "/ingest/v1/etl/runs", {"events": events}, key=self.etl["key"]
+                )
+                assert reply.status_code in (202, 503), reply.text
+                return reply.status_code == 202
+            return False
+
+        eventually(is_accepted, 180)
+        self.accepted.update(event["run_source_id"] for event in events)
+
+    def _start_again(self):
+        self.server.process.wait()
+        eventually(lambda: not is_listening(self.server.port))
+        self.server.start()
+
+    def _processes(self):
+        return _family(self.server.process.pid)
+
+    def _status(self):
+        with suppress(httpx.HTTPError):
+            reply = self.server.api.request("GET", "status/")
+            return reply.json() if reply.status_code == 200 else None
+        return None
+
+    def _is_working(self):
+        status = self._status()
+        return status and not status["inbox"]
+
+    def _is_settled(self):
+        status = self._status()
+        if (
+            status
+            and status["outbox"]
+            and not self._query(
+                "SELECT id FROM audiences_delivery WHERE state = 'pending' AND tries = 0 LIMIT 1"
+            )
+        ):
+            # Skips the wait for leases and retries, as the clock jumping ahead would.
+            self._query(
+                "UPDATE audiences_delivery SET next_try_at = created_at WHERE state = 'pending' RETURNING id"
+            )
+        time.sleep(0.5)
+        return status and not status["inbox"] and not status["outbox"]
+
+    def _query(self, sql):
+        path = self.server.home / "tocsin.sqlite3"
+        with closing(
+            psycopg.connect(self.server.env["DATABASE_URL"]) if self.postgres else sqlite3.connect(path, 30)
+        ) as database:
+            rows = database.execute(sql).fetchall()
+            database.commit()
+            return rows
+
+    def _outcome(self):
+        alerts = Counter(
+            run
+            for (run,) in self._query(
+                "SELECT run_source_id FROM alerts_failure JOIN alerts_alertfailure link ON link.failure_id = alerts_failure.id"
+            )
+        )
+        ids = defaultdict(set)
+        for request in self.taken:
+            ids[request.json["data"]["failures"][0]["run"]].add(request.headers["webhook-id"])
+        return Outcome(
+            accepted=len(self.accepted),
+            faults=self.faults,
+            lost=self.accepted - alerts.keys(),
+            alerted_twice={run for run, count in alerts.items() if count > 1},
+            never_delivered=self.accepted - ids.keys(),
+            sent_under_two_ids={run for run, sent in ids.items() if len(sent) > 1},
+            repeats=len(self.taken) - len(ids),
+            status=self._status(),
+        )
+
+
+def _family(pid):
+    parent = psutil.Process(pid)
+    return [parent, *parent.children(recursive=True)]
+
+
+def _limit_files(processes, size):
+    for process in processes:
+        with suppress(psutil.NoSuchProcess):
+            process.rlimit(psutil.RLIMIT_FSIZE, (size, resource.RLIM_INFINITY))
+
+
+def is_listening(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
