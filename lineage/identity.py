@@ -56,7 +56,7 @@ def known_tables(names: Iterable[TableName]) -> dict[TableName, Table]:
 
 
 def node_of(table: Table) -> Node:
-    return Node(id=Node.id_for(table.pk), kind=NodeKind.TABLE, table_id=table.pk, name=table.full_name)
+    return Node(id=Node.id_for(table.pk), kind=NodeKind.TABLE.value, table=table, name=table.full_name)
 
 
 class _Catalogue:
@@ -71,7 +71,7 @@ class _Catalogue:
         self.contested: list[tuple[Table, Table]] = []
 
     def find(self, name: TableName) -> Table | None:
-        if name.warehouse_id:
+        if name.warehouse_id in self.platforms:
             return self._in_warehouse(name, name.warehouse_id)
         fitting = self._fitting(name)
         return fitting[0] if len(fitting) == 1 else self._unattached(name)
@@ -139,7 +139,7 @@ class _Catalogue:
             table = self._attach(name if reported else name.folded(platform), platform)
         if reported and (not table.is_reported or (name.exact and table.spelling.parts != name.parts)):
             table.is_reported = True
-            self._spell(table, name if name.exact else table.spelling)
+            self._spell(table, name)
         return table
 
     def _attach(self, name: TableName, platform: str) -> Table:

@@ -1,5 +1,8 @@
-from lineage.models.graph import Edge, Node
+from lineage.models.check import Check
+from lineage.models.graph import Edge, Node, Receipt
+from lineage.models.measurement import Measurement
+from lineage.models.querylog import QueryLog, QueryTally
 from lineage.models.table import Table
 from lineage.models.warehouse import Warehouse
 
-__all__ = ["Edge", "Node", "Table", "Warehouse"]
+__all__ = ["Check", "Edge", "Measurement", "Node", "QueryLog", "QueryTally", "Receipt", "Table", "Warehouse"]

@@ -40,7 +40,7 @@ class Node(Guarded):
     )
     name = models.TextField(blank=True)  # empty for a job
     url = models.TextField(blank=True)
-    owners = models.JSONField(default=list, blank=True)
+    owners = models.TextField(blank=True)  # one a line
 
     def __str__(self) -> str:
         return self.name or self.kind
@@ -67,7 +67,7 @@ class Edge(Guarded):
     target_is_guessed = models.BooleanField(default=False)
     origin = models.CharField(max_length=20, choices=Origin.choices)
     # The edges of one declaration are replaced together.
-    declaration = models.UUIDField(null=True, blank=True)
+    declaration = models.UUIDField(db_index=True)
     job = models.ForeignKey(Job, null=True, blank=True, on_delete=models.CASCADE, related_name="+")
     task = models.TextField(blank=True)
     seen_at = models.DateTimeField()
@@ -76,10 +76,20 @@ class Edge(Guarded):
         indexes = [
             models.Index(fields=["source", "target"]),
             models.Index(fields=["target", "source"]),
-            models.Index(fields=["declaration", "seen_at"]),
+            models.Index(fields=["origin", "seen_at"]),
         ]
 
     @classmethod
     def reach(cls, scope: Scope, action: str) -> Q:
         seen = Node.objects.filter(Node.reach(scope, "view"))
         return Q(Exists(seen.filter(pk=OuterRef("source"))), Exists(seen.filter(pk=OuterRef("target"))))
+
+
+class Receipt(models.Model):
+    """The last statement heard on one subject, which lets the drain skip a repeat or an older one."""
+
+    id = models.UUIDField(primary_key=True)
+    job = models.ForeignKey(Job, on_delete=models.CASCADE, related_name="+")
+    digest = models.CharField(max_length=32)
+    stated_at = models.DateTimeField(null=True, blank=True)
+    heard_at = models.DateTimeField()

@@ -1,0 +1,79 @@
+"""The lineage panel's lists. They load after their page, so that a large graph never holds it up."""
+
+from typing import Any
+
+from django.db.models import Max, Q, TextField
+from django.db.models.functions import Coalesce
+from django.urls import path
+
+from access.pages.base import DetailPage
+from alerts.drawing import Drawing
+from alerts.impact import cause_name
+from alerts.models import Alert
+from alerts.subjects import MODELS, Subject
+from jobs.models import Job
+from lineage.models import Edge
+from lineage.models.graph import Origin
+from lineage.walking import ENDS, Direction
+
+MAX_LISTED = 50
+
+
+class LineageList(DetailPage):
+    model = Job  # each route names its own
+    template_name = "lineage/list.html"
+
+    def get_context_data(self, **kwargs: Any) -> dict[str, Any]:
+        subject, words = (
+            Subject(self.request.user, self.object),
+            self.request.GET.get("q", "").replace("\0", ""),
+        )
+        sides = [_side(subject, direction, words.strip()[:200]) for direction in ENDS]
+        return super().get_context_data(sides=sides, words=words, **kwargs)
+
+
+class AlertImpact(DetailPage):
+    model = Alert
+    template_name = "lineage/impact.html"
+
+    def get_context_data(self, **kwargs: Any) -> dict[str, Any]:
+        around = Subject(self.request.user, self.object).glanced()
+        causes = [(cause.alert, cause_name(cause)) for cause in around.causes]
+        return super().get_context_data(around=around, causes=causes, **kwargs)
+
+
+def _side(subject: Subject, direction: Direction, words: str) -> dict[str, Any]:
+    """The direct neighbours, with who said so and when, and then the rest by name."""
+    near, far = ENDS[direction]
+    starts = subject.starts(direction)
+    nodes = subject.nodes(direction).annotate(label=Coalesce("job__name", "name", output_field=TextField()))
+    found = nodes.filter(~Q(label=""), label__icontains=words).exclude(pk__in=starts).order_by("label")
+    ids = list(found.values_list("pk", flat=True))
+    direct = Edge.objects.filter(**{f"{near}__in": starts})
+    told: dict[int, dict[str, Any]] = {}
+    for node, origin, seen_at in (
+        direct.values_list(far, "origin").annotate(last=Max("seen_at")).order_by("last")
+    ):
+        told[node] = {
+            "origins": [*told.get(node, {}).get("origins", ()), Origin(origin).label],
+            "seen_at": seen_at,
+        }
+    listed = sorted(ids, key=lambda pk: pk not in told)[:MAX_LISTED]
+    described = Drawing(subject.sight).describe(listed)
+    rows = {described[pk].key: (described[pk], told.get(pk)) for pk in listed if pk in described}
+    rows.pop(str(subject.row.pk), None)
+    return {
+        "title": direction.capitalize(),
+        "rows": sorted(rows.values(), key=lambda row: not row[0].problem),
+        "more": len(ids) - len(listed),
+        "total": len(ids) - len(listed) + len(rows),
+    }
+
+
+urlpatterns = [
+    *(
+        path(f"{prefix}/<uuid:pk>/lineage/", LineageList.as_view(model=model), name=f"{prefix}-lineage")
+        for prefix, model in MODELS.items()
+    ),
+    path("alerts/<uuid:pk>/impact/", AlertImpact.as_view(), name="alert-impact"),
+]

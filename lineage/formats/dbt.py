@@ -1,0 +1,72 @@
+"""Lineage in a dbt manifest, and the part of it that one job builds."""
+
+from collections.abc import Collection
+from uuid import UUID
+
+from access.ids import derived_id
+from jobs.formats.dbt_manifest import Manifest, Node
+from lineage.models.graph import NodeKind, Origin
+from lineage.names import TableName
+from lineage.statements import INLET, OUTLET, Flow, Ref, Statement
+
+
+def told_in(manifest: Manifest, job_id: UUID, target: str, ran: Collection[str]) -> list[Statement]:
+    """The project's edges and, if some nodes ran, the job's own, which last until the project changes."""
+    project = _Project(manifest, job_id)
+    subject, at = f"manifest/{target}", manifest.metadata.generated_at
+    declared = Statement(Origin.DBT.value, job_id, subject, at, replaces=[""]).connect({"": project.flows()})
+    if not (flows := project.flows_of_job(ran)):
+        return [declared]
+    observed = Statement(Origin.RUN.value, job_id, subject, at, basis=declared.digest())
+    return [declared, observed.connect({"": flows})]
+
+
+class _Project:
+    def __init__(self, manifest: Manifest, job_id: UUID) -> None:
+        self.manifest, self.job_id = manifest, job_id
+        self.tables = {
+            unique_id: self._table(node)
+            for unique_id, node in manifest.everything.items()
+            if node.relation and not (node.config and node.config.materialized == "ephemeral")
+        }
+
+    def flows(self) -> list[Flow]:
+        exposures = {pk: self._exposure(pk, node) for pk, node in self.manifest.exposures.items()}
+        return [
+            (self.tables[parent], target, unique_id)
+            for unique_id, target in sorted((self.tables | exposures).items())
+            for parent in self._parents(unique_id)
+        ]
+
+    def flows_of_job(self, ran: Collection[str]) -> list[Flow]:
+        """The job writes the tables that it builds, and reads the others that its nodes depend on."""
+        nodes = sorted(self.manifest.everything.keys() & ran)
+        built = {pk for pk in nodes if pk in self.tables and pk not in self.manifest.sources}
+        read = {parent for pk in nodes for parent in self._parents(pk)} | (self.tables.keys() & nodes)
+        inlet, outlet = Ref.of_job(self.job_id, INLET), Ref.of_job(self.job_id, OUTLET)
+        return [
+            *((self.tables[pk], inlet, "") for pk in sorted(read - built)),
+            *((outlet, self.tables[pk], pk) for pk in sorted(built)),
+        ]
+
+    def _parents(self, unique_id: str) -> list[str]:
+        """The nearest that have tables: an ephemeral model has none, and passes its own on."""
+        nodes = self.manifest.everything
+        waiting, seen = list(nodes[unique_id].parents), set()
+        while waiting:
+            if (parent := waiting.pop()) not in seen:
+                seen.add(parent)
+                if parent not in self.tables and parent in nodes:
+                    waiting += nodes[parent].parents
+        return sorted(pk for pk in seen if pk in self.tables)
+
+    def _table(self, node: Node) -> Ref:
+        parts = node.database or "", node.schema_name or "", node.alias or node.identifier or node.name
+        name = TableName.of(*parts, platform=self.manifest.metadata.adapter_type or "")
+        return Ref.of_table(name, self.manifest.owners_of(node))
+
+    def _exposure(self, unique_id: str, node: Node) -> Ref:
+        owners = (node.owner.addresses or [node.owner.name or ""]) if node.owner else []
+        # The same exposure in another job's manifest is the same node.
+        key = derived_id(unique_id, node.url).hex
+        return Ref.of_asset(NodeKind.EXPOSURE.value, node.label or node.name, key, node.url or "", owners)

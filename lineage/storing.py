@@ -1,0 +1,110 @@
+"""Writes statements into the graph, in short commits. For the slow lane, which runs one entry at a time."""
+
+from collections import defaultdict
+from datetime import datetime, timedelta
+from uuid import UUID
+
+from django.db import transaction
+from django.db.models import Exists, OuterRef, QuerySet
+
+from access.bulk import make, upsert
+from access.ids import derived_id
+from jobs.models import Job
+from lineage.identity import CHUNK, in_chunks, node_of, tables_named
+from lineage.models.graph import Edge, Node, Origin, Receipt
+from lineage.statements import Ref, Statement
+
+# Long enough for a monthly job to say it again.
+OBSERVED_FOR = timedelta(days=35)
+OBSERVED = (Origin.RUN, Origin.OPENLINEAGE, Origin.QUERY)
+
+
+def store(statements: list[Statement], seen_at: datetime) -> None:
+    """Safe to run twice. New edges go in before the replaced ones go, so a walk never finds a gap."""
+    jobs = set(Job.objects.filter(pk__in={each.job_id for each in statements}).values_list("pk", flat=True))
+    statements = [each for each in statements if each.job_id is None or each.job_id in jobs]
+    nodes = _stored_nodes(statements)
+    declared: dict[UUID, dict[UUID, Edge]] = defaultdict(dict)
+    replaced: list[UUID] = []
+    for statement in statements:
+        for declaration in map(statement.declaration, statement.replaces):
+            declared[declaration] = {}
+            replaced.append(declaration)
+        for edge in _edges(statement, nodes, seen_at):
+            declared[edge.declaration][edge.pk] = edge
+    edges = {pk: edge for own in declared.values() for pk, edge in own.items()}
+    for chunk in in_chunks(list(edges.values())):
+        with transaction.atomic():
+            upsert(chunk, ["source", "target", "source_is_guessed", "target_is_guessed", "seen_at"])
+    stale = [
+        pk
+        for declarations in in_chunks(replaced)
+        for pk in Edge.objects.filter(declaration__in=declarations).values_list("pk", flat=True)
+        if pk not in edges
+    ]
+    for ids in in_chunks(stale + _of_removed_tasks(statements)):
+        Edge.objects.filter(pk__in=ids).delete()
+
+
+def expired(now: datetime) -> QuerySet[Edge]:
+    return Edge.objects.filter(origin__in=OBSERVED, seen_at__lt=now - OBSERVED_FOR)
+
+
+def expire(now: datetime) -> None:
+    """Drops the edges that nobody has seen lately, and the assets that only they named. Tables stay."""
+    used = Exists(Edge.objects.filter(source=OuterRef("pk"))) | Exists(
+        Edge.objects.filter(target=OuterRef("pk"))
+    )
+    for rows in (
+        expired(now),
+        Node.objects.filter(~used, table=None),
+        Receipt.objects.filter(heard_at__lt=now - OBSERVED_FOR),
+    ):
+        while ids := list(rows.values_list("pk", flat=True)[:CHUNK]):
+            rows.model._default_manager.filter(pk__in=ids).delete()
+
+
+def _stored_nodes(statements: list[Statement]) -> dict[Ref, int]:
+    refs = dict.fromkeys(ref for statement in statements for ref in statement.refs)
+    tables = tables_named(ref.table for ref in refs if ref.table)
+    nodes = {ref: node_of(tables[ref.table]) if ref.table else ref.node() for ref in refs}
+    # Only a manifest knows owners, and it also knows when a node has lost them.
+    owned = {ref for statement in statements if statement.origin == Origin.DBT for ref in statement.refs}
+    for ref, node in nodes.items():
+        node.owners = ref.owners
+    plain = {node.pk: node for ref, node in nodes.items() if not ref.owners and ref not in owned}
+    described = {node.pk: node for ref, node in nodes.items() if ref.owners or ref in owned}
+    for group, update in ((plain, []), (described, ["name", "url", "owners"])):
+        for chunk in in_chunks(list(group.values())):
+            with transaction.atomic():
+                upsert(chunk, update)
+    return {ref: node.pk for ref, node in nodes.items()}
+
+
+def _edges(statement: Statement, nodes: dict[Ref, int], seen_at: datetime) -> list[Edge]:
+    ids = [nodes[ref] for ref in statement.refs]
+    guessed = [bool(ref.table and not ref.table.warehouse_id) for ref in statement.refs]
+    declarations = {part: statement.declaration(part) for part in {link.part for link in statement.links}}
+    return [
+        make(
+            Edge,
+            id=derived_id(declarations[part], statement.origin, ids[source], ids[target], task),
+            source_id=ids[source],
+            target_id=ids[target],
+            source_is_guessed=guessed[source],
+            target_is_guessed=guessed[target],
+            origin=statement.origin,
+            declaration=declarations[part],
+            job_id=statement.job_id,
+            task=task,
+            seen_at=seen_at,
+        )
+        for source, target, task, part in statement.links
+        if ids[source] != ids[target]
+    ]
+
+
+def _of_removed_tasks(statements: list[Statement]) -> list[UUID]:
+    tasks = {each.job_id: set(each.tasks) for each in statements if each.tasks}
+    declared = Edge.objects.filter(job__in=list(tasks), origin=Origin.DECLARED)
+    return [pk for pk, job, task in declared.values_list("pk", "job", "task") if task not in tasks[job]]

@@ -1,0 +1,27 @@
+"""Which monitors watch the tables at some nodes of the lineage graph."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple
+from uuid import UUID
+
+from lineage.sight import Sight
+from monitors.models import Monitor
+
+
+class Watcher(NamedTuple):
+    id: UUID
+    name: str
+
+
+def watchers_by_node(sight: Sight, nodes: object) -> dict[int, list[Watcher]]:
+    """The enabled volume rules that the reader may see. `nodes` is anything that `__in` takes."""
+    watching = sight(Monitor).filter(volume__results__table__node__in=nodes, status=Monitor.Status.ENABLED)
+    found = defaultdict(list)
+    for node, pk, name in watching.values_list("volume__results__table__node", "pk", "name"):
+        found[node].append(Watcher(pk, name))
+    return found
+
+
+def watchers_of(nodes: Iterable[int], by_node: Mapping[int, list[Watcher]]) -> list[Watcher]:
+    return list({watcher: None for node in nodes if node in by_node for watcher in by_node[node]})
