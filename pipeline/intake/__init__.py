@@ -2,6 +2,7 @@
 MODULES = [
     "pipeline.intake.checks",
     "pipeline.intake.jobs",
+    "pipeline.intake.lineage",
     "pipeline.intake.pagerduty",
     "pipeline.intake.reports",
     "pipeline.intake.sizes",
