@@ -22,6 +22,8 @@ DUTIES: dict[str, float] = {
     "pipeline.retention.prune": 300,
     "alerts.storms.updating.update_storms": 4,
     "audiences.fallback.tell_of_trouble": 4,
+    "pipeline.lineage.expire_edges": 3600,
+    "pipeline.querylogs.collect_due": 30,
     "lineage.discovery.queue_due_discoveries": 60,
     "pipeline.volume.queue_due_rules": 1,
 }
