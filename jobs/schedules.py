@@ -11,6 +11,7 @@ from django.core.exceptions import ValidationError
 from django.utils import timezone as clock
 
 DAY = timedelta(days=1)
+EARLY = timedelta(minutes=5)
 SHORTEST_INTERVAL, LONGEST_INTERVAL = timedelta(minutes=1), timedelta(days=366)
 PRESETS = {
     "@hourly": "0 * * * *",
@@ -75,6 +76,14 @@ class Schedule:
                 break
             due = later
         return due
+
+    def opens(self, due: datetime) -> datetime:
+        """From when a run counts for this due time: a little early, since clocks and schedulers differ."""
+        return due - min(EARLY, (due - self.at_or_before(due - timedelta(seconds=1))) / 10)
+
+    def due_for(self, started_at: datetime) -> datetime:
+        following = self.after(started_at)
+        return following if started_at >= self.opens(following) else self.at_or_before(started_at)
 
     def times_after(self, moment: datetime) -> Iterator[datetime]:
         if self.interval:

@@ -1,4 +1,4 @@
-"""Translates the artifacts that a dbt command leaves in `target/`."""
+"""Translates the artifacts that a dbt command leaves in `target/`, and what `tocsin dbt` says on the way."""
 
 from collections import Counter
 from dataclasses import replace
@@ -27,7 +27,8 @@ class Result(Shape):
     unique_id: str
     status: str
     message: str | None = None
-    failures: float | None = None
+    # Text, where a macro or an adapter puts its own words here.
+    failures: float | str | None = Field(default=None, union_mode="left_to_right")
     timing: list[Timing] = []
     # From sources.json.
     error: str | None = None
@@ -45,9 +46,11 @@ class Result(Shape):
     def problem(self) -> str:
         if self.outcome not in STEP_FAILED and self.outcome != "warn":
             return ""
-        if self.kind == "source" and self.max_loaded_at:
-            return f"The source is stale: its newest row was loaded at {self.max_loaded_at}."
-        return self.message or self.error or (f"Got {self.failures:g} failing rows." if self.failures else "")
+        if self.kind == "source" and self.status != "runtime error":
+            newest = f": its newest row was loaded at {self.max_loaded_at}" if self.max_loaded_at else ""
+            return f"The source is stale{newest}."
+        is_counted = self.failures and isinstance(self.failures, float)
+        return self.message or self.error or (f"Got {self.failures:,.0f} failing rows." if is_counted else "")
 
 
 class Arguments(Shape):
@@ -117,20 +120,69 @@ def run_of(job: JobReport, results: Results, manifest: Manifest | None) -> RunRe
     )
 
 
-class DbtArtifacts(Envelope):
+class Invocation(Shape):
+    """A command under `tocsin dbt`. `at` is when the wrapper spoke."""
+
+    id: Id
+    started_at: Time
+    at: Time
+    target: str = ""
+
+    def run(self, job: JobReport, status: str) -> RunReport:
+        return RunReport(job, self.id, self.at, status, started_at=self.started_at, target=self.target)
+
+
+class Ending(Shape):
+    failed: bool
+    broke_itself: bool = False
+    error: str = ""
+
+
+class OfDbtJob(Envelope):
     job: Id
     project: str | None = None
     environment: str | None = None
     tags: list[Id] | None = None
     url: str | None = None
     parent: str | None = None
+
+    def job_report(self) -> JobReport:
+        job = dbt_job(self.project or self._project_inside() or "dbt", self.job, self.environment or "")
+        return replace(job, tags=self.tags)
+
+    def _project_inside(self) -> str | None:
+        return None
+
+    def _placed(self, run: RunReport) -> RunReport:
+        return replace(run, url=self.url or "", parent=self.parent or "")
+
+
+class DbtProgress(OfDbtJob):
+    """The results since the last report. With none, it says that dbt still runs."""
+
+    invocation: Invocation
+    results: list[Result] = []
+    excerpt: Manifest | None = None  # only the nodes that the results need
+
+    def reports(self) -> list[Report]:
+        run = self.invocation.run(self.job_report(), "in_progress")
+        run.steps = [step_of(result, self.excerpt, run.at) for result in self.results]
+        return [self._placed(run)]
+
+
+class DbtArtifacts(OfDbtJob):
     manifest: Manifest | None = None
     run_results: Results | None = None
     sources: Results | None = None
+    # From `tocsin dbt`, which sends only this invocation's files.
+    invocation: Invocation | None = None
+    ending: Ending | None = None
 
     @model_validator(mode="after")
-    def has_an_artifact(self) -> Self:
-        if not (self.manifest or self.run_results or self.sources):
+    def says_something(self) -> Self:
+        if bool(self.invocation) != bool(self.ending):
+            raise ValueError("Give invocation and ending together")
+        if not (self.manifest or self.run_results or self.sources or self.ending):
             raise ValueError("Give at least one of run_results, sources and manifest")
         return self
 
@@ -139,23 +191,36 @@ class DbtArtifacts(Envelope):
         found = [results for results in (self.run_results, self.sources) if results]
         return sorted(found, key=lambda results: results.metadata.generated_at)
 
-    def job_report(self) -> JobReport:
-        named = self.project or (self.manifest and self.manifest.metadata.project_name)
-        return replace(
-            dbt_job(named or self._commonest_package(), self.job, self.environment or ""), tags=self.tags
-        )
-
     def reports(self) -> list[Report]:
         job = self.job_report()
         runs = [run for results in self.files if (run := run_of(job, results, self.manifest))]
-        return [replace(run, url=self.url or "", parent=self.parent or "") for run in runs] or [job]
+        if self.invocation and self.ending:
+            runs = [_ended(self.invocation.run(job, "success"), self.ending, runs)]
+        return [self._placed(run) for run in runs] or [job]
 
-    def _commonest_package(self) -> str:
-        """Manifests before dbt 1.6 do not name their project."""
-        ids = (
-            list(self.manifest.nodes)
-            if self.manifest
-            else [r.unique_id for f in self.files for r in f.results]
-        )
+    def _project_inside(self) -> str | None:
+        if self.manifest and self.manifest.metadata.project_name:
+            return self.manifest.metadata.project_name
+        # Manifests before dbt 1.6 do not name their project.
+        ids = self.manifest.nodes if self.manifest else [r.unique_id for f in self.files for r in f.results]
         packages = Counter(unique_id.split(".")[1] for unique_id in ids if "." in unique_id)
-        return packages.most_common(1)[0][0] if packages else "dbt"
+        return packages.most_common(1)[0][0] if packages else None
+
+
+def _ended(run: RunReport, ending: Ending, written: list[RunReport]) -> RunReport:
+    """The wrapper's word on how dbt ended, with what the artifacts add."""
+    steps = [step for each in written for step in each.steps]
+    for step in steps:
+        step.at = run.at  # later than any live word on the node
+    broke_itself = ending.broke_itself or any(each.broke_itself for each in written)
+    blames_a_node = any(step.status in STEP_FAILED for step in steps)
+    hooks = "\n".join(each.error for each in written if each.error)
+    return replace(
+        run,
+        status="failed" if ending.failed or broke_itself or blames_a_node else "success",
+        ended_at=run.at,
+        error="" if blames_a_node and not broke_itself else hooks or ending.error,
+        broke_itself=broke_itself,
+        steps=steps,
+        defined_tasks=next((each.defined_tasks for each in written), None),
+    )

@@ -1,0 +1,55 @@
+"""Which statuses are mailed: the account's choice, less what each owner has turned off."""
+
+from collections.abc import Collection
+from typing import Any
+
+from django.core import signing
+from django.core.exceptions import ValidationError
+
+from access.gate import guarded_write
+from access.links import absolute
+from access.models import AccountSettings
+from access.revision import until_edited
+from alerts.models.owners import NoticeStatus, OwnerPreference
+
+_SALT = "owner preferences"
+
+
+@until_edited
+def enabled_statuses() -> frozenset[str]:
+    return frozenset(AccountSettings.load().model_notifications)
+
+
+def enable_statuses(user: Any, statuses: list[str]) -> None:
+    if unknown := set(statuses) - set(NoticeStatus.values):
+        choices = ", ".join(NoticeStatus.values)
+        raise ValidationError({"model_notifications": f"{min(unknown)!r} is not one of {choices}."})
+    account = AccountSettings.load()
+    with guarded_write(user, account):
+        account.model_notifications = list(dict.fromkeys(statuses))
+        account.save()
+
+
+def statuses_by_address(addresses: Collection[str], enabled: frozenset[str]) -> dict[str, frozenset[str]]:
+    chosen = OwnerPreference.objects.in_bulk([OwnerPreference.id_for(address) for address in addresses])
+    muted = {preference.address: preference.muted for preference in chosen.values()}
+    return {address: enabled.difference(muted.get(address, ())) for address in addresses}
+
+
+def choose_statuses(address: str, wanted: Collection[str]) -> None:
+    """Choosing none also turns off the statuses that are enabled later."""
+    preference, enabled = OwnerPreference.of(address), enabled_statuses()
+    muted = (set(preference.muted) | enabled) - set(wanted) if wanted else NoticeStatus.values
+    preference.muted = sorted(muted)
+    preference.save()
+
+
+def preferences_url(address: str) -> str:
+    return absolute(f"/owners/preferences/{signing.Signer(salt=_SALT).sign_object(address)}/")
+
+
+def address_in(token: str) -> str | None:
+    try:
+        return signing.Signer(salt=_SALT).unsign_object(token)
+    except signing.BadSignature:
+        return None

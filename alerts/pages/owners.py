@@ -1,0 +1,100 @@
+from typing import Any
+
+from django.conf import settings
+from django.contrib import messages
+from django.contrib.auth.decorators import login_not_required
+from django.http import Http404, HttpRequest, HttpResponse
+from django.shortcuts import render
+from django.urls import path
+from django.views.decorators.cache import never_cache
+from django.views.decorators.csrf import csrf_exempt
+from django.views.decorators.http import require_http_methods
+from django_filters import FilterSet
+
+from access.gate import visible
+from access.models import AccountSettings
+from access.pages.base import ActionPage, ListPage
+from access.pages.filters import Search
+from access.pages.paging import paginate
+from alerts.models.owners import DbtGroup, NoticeStatus, OwnerPreference, UnownedFailure
+from alerts.owners import setting
+from alerts.owners.register import recent
+
+MEANINGS = {
+    "fails": "A model, seed, snapshot or test fails",
+    "warning": "A test warns",
+    "success": "A model is built, or a test passes",
+}
+
+
+def _choices(offered: Any, chosen: Any) -> list[dict[str, Any]]:
+    return [
+        {"value": value, "label": label, "meaning": MEANINGS[value], "is_chosen": value in chosen}
+        for value, label in NoticeStatus.choices
+        if value in offered
+    ]
+
+
+class UnownedFilter(FilterSet):
+    q = Search("name", "group", "job__name")
+
+
+class OwnersPage(ListPage):
+    model = UnownedFailure
+    filterset_class = UnownedFilter
+    ordering = ("-seen_at", "-id")
+    page_size = 25
+    template_name = "alerts/owners.html"
+
+    def get_queryset(self) -> Any:
+        return recent(super().get_queryset())
+
+    def get_context_data(self, **kwargs: Any) -> dict[str, Any]:
+        groups, enabled = recent(visible(self.request.user, DbtGroup)), setting.enabled_statuses()
+        return super().get_context_data(
+            groups=paginate(self.request, groups, ("is_sound", "name", "id"), 25, "groups"),
+            choices=_choices(NoticeStatus.values, enabled),
+            is_on=bool(enabled),
+            sends_mail=settings.TOCSIN_SENDS_MAIL,
+            **kwargs,
+        )
+
+
+class EnableStatuses(ActionPage):
+    model = AccountSettings
+
+    def act(self) -> str:
+        statuses = self.request.POST.getlist("statuses")
+        setting.enable_statuses(self.request.user, statuses)
+        messages.success(self.request, f"Owner notices are {'on' if statuses else 'off'}.")
+        return "/owners/"
+
+
+@login_not_required
+@never_cache
+@csrf_exempt  # The link is the credential, and a mail client's one-click POST carries no token.
+@require_http_methods(["GET", "HEAD", "POST"])
+def preferences(request: HttpRequest, token: str) -> HttpResponse:
+    """Only a POST that names its purpose changes anything, so a link scanner does not."""
+    address, enabled = setting.address_in(token), setting.enabled_statuses()
+    if address is None:
+        raise Http404
+    stops_all = request.POST.get("List-Unsubscribe") == "One-Click"
+    is_saved = stops_all or "save" in request.POST
+    if is_saved:
+        setting.choose_statuses(address, () if stops_all else enabled & {*request.POST.getlist("statuses")})
+    chosen = enabled.difference(OwnerPreference.of(address).muted)
+    context = {
+        "address": address,
+        "choices": _choices(enabled, chosen),
+        "chosen": chosen,
+        "is_saved": is_saved,
+    }
+    return render(request, "alerts/owner_preferences.html", context)
+
+
+urlpatterns = [
+    path("owners/", OwnersPage.as_view(), name="owners"),
+    path("owners/statuses/", EnableStatuses.as_view(), name="owner-statuses"),
+    path("owners/preferences/<str:token>/", preferences, name="owner-preferences"),
+]

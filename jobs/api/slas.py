@@ -1,0 +1,86 @@
+from dataclasses import asdict
+from typing import Any
+from uuid import UUID
+
+from django.shortcuts import get_object_or_404
+from django.urls import path
+from django_filters import rest_framework as filters
+from drf_spectacular.utils import extend_schema_field
+from rest_framework import generics, serializers
+
+from access.api.base import EditViewSet, VisibleRelation
+from access.api.routing import api_routes
+from access.gate import visible
+from access.validation import Conflict
+from jobs import slas
+from jobs.models import Job
+from jobs.models.sla import TERMS, Sla
+from jobs.sla_proposals import Proposal, propose
+
+
+class DueSerializer(serializers.Serializer):
+    due_at = serializers.DateTimeField()
+    start_by = serializers.DateTimeField(allow_null=True)
+    finish_by = serializers.DateTimeField(allow_null=True)
+
+
+class SlaSerializer(serializers.ModelSerializer):
+    job = VisibleRelation(queryset=Job.objects.all())
+    upcoming = serializers.SerializerMethodField()
+
+    class Meta:
+        model = Sla
+        fields = ["id", "job", *TERMS, "upcoming"]
+
+    @extend_schema_field(DueSerializer(many=True))
+    def get_upcoming(self, sla: Sla) -> list[dict[str, Any]]:
+        return [asdict(due) for due in slas.upcoming(sla, 3)]
+
+    def validate(self, attrs: dict[str, Any]) -> dict[str, Any]:
+        # A misspelt deadline would otherwise be dropped, and never watched.
+        if unknown := self.initial_data.keys() - self.fields.keys():
+            raise serializers.ValidationError({min(unknown): f"Choose from {', '.join(TERMS)}."})
+        return attrs
+
+    def create(self, validated_data: dict[str, Any]) -> Sla:
+        if Sla.objects.filter(job=validated_data["job"]).exists():
+            raise Conflict("This job has an SLA already. Change that one.")
+        return slas.set_sla(self.context["request"].user, **validated_data)
+
+    def update(self, instance: Sla, validated_data: dict[str, Any]) -> Sla:
+        if validated_data.pop("job", instance.job) != instance.job:
+            raise serializers.ValidationError({"job": ["An SLA stays with its job."]})
+        kept = instance.terms if self.partial else {}
+        return slas.set_sla(self.context["request"].user, instance.job, **kept | validated_data)
+
+
+class SlaFilter(filters.FilterSet):
+    job = filters.UUIDFilter()
+
+
+class SlaViewSet(EditViewSet):
+    queryset = Sla.objects.all()
+    serializer_class = SlaSerializer
+    filterset_class = SlaFilter
+
+    def perform_destroy(self, instance: Sla) -> None:
+        slas.remove_sla(self.request.user, instance.job)
+
+
+class SlaProposalSerializer(serializers.Serializer):
+    terms = serializers.DictField()
+    reasons = serializers.ListField(child=serializers.CharField())
+
+
+class SlaProposalView(generics.RetrieveAPIView):
+    serializer_class = SlaProposalSerializer
+
+    def get_object(self) -> Proposal:
+        job_id: UUID = self.kwargs["pk"]
+        return propose(get_object_or_404(visible(self.request.user, Job), pk=job_id))
+
+
+urlpatterns = [
+    path("api/v1/jobs/<uuid:pk>/sla-proposal/", SlaProposalView.as_view(), name="api-sla-proposal"),
+    *api_routes({"slas": SlaViewSet}),
+]

@@ -1,0 +1,105 @@
+from datetime import datetime, timedelta
+from typing import Any
+
+from django.core.exceptions import ValidationError
+from django.core.validators import MaxValueValidator, MinValueValidator
+from django.db import models
+
+from jobs.deadlines import ByTheClock, Deadline, Within
+from jobs.models.job import Job, OfJob
+from jobs.schedules import LONGEST_INTERVAL, Schedule
+
+MINUTE = timedelta(minutes=1)
+_NEED_A_SCHEDULE = ("start_within_minutes", "finish_within_minutes", "finish_by")
+TERMS = ("cron", "interval_minutes", "start", "timezone", *_NEED_A_SCHEDULE, "max_duration_minutes")
+
+
+def _minutes(name: str, help_text: str) -> Any:
+    limits = [MinValueValidator(1), MaxValueValidator(LONGEST_INTERVAL // MINUTE)]
+    return models.IntegerField(name, null=True, blank=True, validators=limits, help_text=help_text)
+
+
+class Sla(OfJob):
+    """When a job's runs must start and end. Save it through `jobs.slas.set_sla`."""
+
+    job = models.OneToOneField(Job, on_delete=models.CASCADE, related_name="sla")
+    cron = models.CharField(
+        max_length=200, blank=True, help_text="When a run is due, such as 0 6 * * MON-FRI."
+    )
+    interval_minutes = _minutes("interval", "In place of a cron: the minutes from one run to the next.")
+    start = models.DateTimeField(
+        "counted from", null=True, blank=True, help_text="Any one due time of the interval. Else midnight."
+    )
+    timezone = models.CharField("time zone", max_length=60, default="UTC")
+    start_within_minutes = _minutes("start within", "Minutes after it is due.")
+    finish_within_minutes = _minutes("finish within", "Minutes after it is due.")
+    finish_by = models.TimeField(null=True, blank=True, help_text="A time of day, in the time zone.")
+    max_duration_minutes = _minutes("longest duration", "Minutes, for any run, scheduled or not.")
+    saved_at = models.DateTimeField(editable=False)
+    # Deadlines up to this time have been judged, and the next one is at `check_at`.
+    judged_until = models.DateTimeField(editable=False)
+    check_at = models.DateTimeField(null=True, editable=False, db_index=True)
+
+    roles = {"view": "viewer", "add": "editor", "change": "editor", "delete": "editor"}
+
+    class Meta:
+        verbose_name = "SLA"
+
+    def __str__(self) -> str:
+        return f"SLA of {self.job}"
+
+    def get_absolute_url(self) -> str:
+        return f"/jobs/{self.job_id}/"
+
+    @property
+    def terms(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in TERMS}
+
+    @property
+    def schedule(self) -> Schedule | None:
+        if not (self.cron or self.interval_minutes):
+            return None
+        return Schedule(self.cron, _length(self.interval_minutes), self.timezone, self.start)
+
+    @property
+    def max_duration(self) -> timedelta | None:
+        return _length(self.max_duration_minutes)
+
+    @property
+    def deadlines(self) -> list[Deadline]:
+        if (schedule := self.schedule) is None:
+            return []
+        found: list[Deadline] = []
+        if self.start_within_minutes:
+            found.append(Within(schedule, "start", self.start_within_minutes * MINUTE))
+        if self.finish_within_minutes:
+            found.append(Within(schedule, "finish", self.finish_within_minutes * MINUTE))
+        if self.finish_by is not None:
+            daily = Schedule(f"{self.finish_by.minute} {self.finish_by.hour} * * *", timezone=self.timezone)
+            found.append(ByTheClock(schedule, "finish", daily))
+        # With no deadline of its own, a run must start before the next is due.
+        return found or [ByTheClock(schedule, "start", schedule)]
+
+    def move_on(self, moment: datetime) -> None:
+        self.judged_until = moment
+        self.check_at = min((deadline.next_after(moment) for deadline in self.deadlines), default=None)
+
+    def clean(self) -> None:
+        if self.start and not self.interval_minutes:
+            raise ValidationError({"start": "Only an interval is counted from a time."})
+        if self.start and not 1970 <= self.start.year <= 2200:
+            raise ValidationError({"start": "The year must lie between 1970 and 2200."})
+        if self.finish_by is not None and self.finish_within_minutes:
+            raise ValidationError({"finish_by": "Give either a time of day or a number of minutes."})
+        if self.finish_by is not None and (self.finish_by.second or self.finish_by.microsecond):
+            raise ValidationError({"finish_by": "Give hours and minutes, such as 07:30."})
+        if self.schedule is None:
+            if any(getattr(self, name) is not None for name in _NEED_A_SCHEDULE):
+                raise ValidationError({"cron": "A deadline needs a cron expression or an interval."})
+            if not self.max_duration_minutes:
+                raise ValidationError("Give a cron expression, an interval or a longest duration.")
+        (self.schedule or Schedule("@daily", timezone=self.timezone)).check()
+
+
+def _length(minutes: int | None) -> timedelta | None:
+    return minutes * MINUTE if minutes else None

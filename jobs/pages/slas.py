@@ -1,0 +1,103 @@
+from functools import cached_property
+from typing import Any
+from zoneinfo import ZoneInfo
+
+from django import forms
+from django.contrib import messages
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import render
+from django.urls import path
+from django.utils import timezone
+
+from access.gate import require
+from access.pages.base import ActionPage, FormPage
+from access.pages.errors import errors_on
+from jobs import slas
+from jobs.models import Job
+from jobs.models.sla import TERMS, Sla
+from jobs.schedules import time_zones
+from jobs.sla_proposals import propose
+
+
+class SlaForm(forms.Form):
+    """Only reads the terms: `slas.draft_sla` judges them."""
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**options)
+        self.fields.update(forms.fields_for_model(Sla, TERMS))
+        zones = [(zone, zone) for zone in sorted(time_zones())]
+        self.fields["timezone"] = forms.ChoiceField(label="Time zone", choices=zones)
+        self.fields["finish_by"].widget = forms.TimeInput({"type": "time"}, "%H:%M")
+        self.fields["start"].widget = forms.DateTimeInput({"type": "datetime-local"}, "%Y-%m-%dT%H:%M")
+        if start := self.initial.get("start"):
+            zone = ZoneInfo(self.initial["timezone"])
+            self.initial["start"] = start.astimezone(zone).replace(tzinfo=None)
+
+    def full_clean(self) -> None:
+        # The interval's start is typed in the SLA's zone, not the reader's.
+        zone = self.data.get("timezone")
+        with timezone.override(zone if zone in time_zones() else "UTC"):
+            super().full_clean()
+
+
+class SlaPage(FormPage):
+    model = Job
+    action = "view"
+    form_class = SlaForm
+    template_name = "jobs/sla_form.html"
+
+    @cached_property
+    def stored(self) -> Sla | None:
+        return Sla.objects.filter(job=self.object).first()
+
+    @cached_property
+    def proposal(self) -> Any:
+        return propose(self.object)
+
+    @property
+    def shows_proposal(self) -> bool:
+        return self.request.method == "GET" and (self.stored is None or "proposed" in self.request.GET)
+
+    def dispatch(self, request: HttpRequest, *args: Any, **kwargs: Any) -> Any:
+        require(request.user, *(("change", self.stored) if self.stored else ("add", Sla)))
+        return super().dispatch(request, *args, **kwargs)
+
+    def get_initial(self) -> dict[str, Any]:
+        if self.shows_proposal:
+            return {"timezone": timezone.get_current_timezone_name(), **self.proposal.terms}
+        return self.stored.terms if self.stored else {}
+
+    def post(self, request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponse:
+        if "preview" not in request.POST:
+            return super().post(request, *args, **kwargs)
+        form = self.get_form()
+        return render(request, "jobs/sla_preview.html", {"form": form, **self.preview(form)})
+
+    def preview(self, form: SlaForm) -> dict[str, Any]:
+        if form.is_valid():
+            with errors_on(form):
+                sla = slas.draft_sla(self.object, **form.cleaned_data)
+                return {"sla": sla, "upcoming": slas.upcoming(sla)}
+        return {}
+
+    def save(self, form: SlaForm) -> Sla:
+        sla = slas.set_sla(self.request.user, self.object, **form.cleaned_data)
+        messages.success(self.request, "The SLA is saved.")
+        return sla
+
+
+class RemoveSla(ActionPage):
+    model = Job
+    action = "view"
+
+    def act(self) -> Job:
+        require(self.request.user, "delete", Sla)
+        slas.remove_sla(self.request.user, self.object)
+        messages.success(self.request, "The SLA is removed.")
+        return self.object
+
+
+urlpatterns = [
+    path("jobs/<uuid:pk>/sla/", SlaPage.as_view(), name="sla"),
+    path("jobs/<uuid:pk>/sla/remove/", RemoveSla.as_view(), name="sla-remove"),
+]

@@ -1,0 +1,83 @@
+"""Says, from a job's runs, whether it missed its SLA. Pure functions."""
+
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from zoneinfo import ZoneInfo
+
+from jobs.conditions import Condition
+from jobs.deadlines import Deadline
+from jobs.models import Job, Run
+from jobs.models.sla import MINUTE, Sla
+from jobs.moments import SOME_EARLIER_INTERVAL
+from jobs.records import JobReport, ProblemReport
+from jobs.statuses import RUN_FAILED, SUCCEEDED
+
+# A run that failed has finished, and alerts as a failure. One that was cancelled or skipped has not.
+FINISHED = SUCCEEDED | RUN_FAILED | {"warn"}
+NOT_STARTED = ("queued", "scheduled", "pending")
+
+
+@dataclass
+class Check:
+    """One deadline that has passed, for one due time."""
+
+    sla: Sla
+    deadline: Deadline
+    due: datetime
+
+    def __post_init__(self) -> None:
+        schedule = self.deadline.schedule
+        self.at = self.deadline.of(self.due)
+        self.opens, self.closes = schedule.opens(self.due), schedule.opens(schedule.after(self.due))
+
+    def miss(self, runs: list[Run]) -> ProblemReport | None:
+        """`runs` are the job's, oldest first."""
+        started = [
+            run
+            for run in runs
+            if self.opens <= run.started_at <= self.at
+            and run.status not in NOT_STARTED
+            and run.interval != SOME_EARLIER_INTERVAL
+        ]
+        # A later due time's run stands in only if this one had none, so that it cannot hide one that hangs.
+        own = [run for run in started if run.started_at < self.closes] or started
+        due, limit = _shown(self.sla, self.due), _shown(self.sla, self.at)
+        if not own:
+            text = f"No run had started by {limit}. One was due at {due}."
+        elif self.deadline.action == "start" or any(self._finished_in_time(run) for run in own):
+            return None
+        else:
+            text = f"The run {own[-1].source_id}, due at {due}, had not finished by {limit}."
+        return _problem(self.sla.job, f"due {self.due:%Y-%m-%dT%H:%MZ}", self.opens, self.at, text)
+
+    def _finished_in_time(self, run: Run) -> bool:
+        return run.status in FINISHED and run.ended_at is not None and run.ended_at <= self.at
+
+
+def checks_until(sla: Sla, moment: datetime) -> list[Check]:
+    """Only the latest due time of each deadline, so that time we were away for costs one miss at most."""
+    checks = [Check(sla, deadline, deadline.last_passed(moment)) for deadline in sla.deadlines]
+    return [check for check in checks if check.at > sla.judged_until]
+
+
+def overrun(sla: Sla, run: Run) -> ProblemReport:
+    assert sla.max_duration
+    text = (
+        f"The run {run.source_id} started at {_shown(sla, run.started_at)} and had not finished "
+        f"after {_length(sla.max_duration)}, its longest duration."
+    )
+    return _problem(sla.job, run.source_id, run.started_at, run.started_at + sla.max_duration, text)
+
+
+def _problem(job: Job, occurrence: str, since: datetime, at: datetime, text: str) -> ProblemReport:
+    named = JobReport(job.source_id, group=job.group)
+    return ProblemReport(named, Condition.SLA_MISS.value, occurrence, at, text, since=since)
+
+
+def _shown(sla: Sla, moment: datetime) -> str:
+    return f"{moment.astimezone(ZoneInfo(sla.timezone)):%a %d %b %H:%M %Z}"
+
+
+def _length(length: timedelta) -> str:
+    hours, minutes = divmod(length // MINUTE, 60)
+    return " ".join(f"{count} {unit}" for count, unit in ((hours, "h"), (minutes, "min")) if count)

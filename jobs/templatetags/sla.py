@@ -1,0 +1,15 @@
+from typing import Any
+
+from django import template
+
+from jobs.models import Job
+from jobs.models.sla import Sla
+from jobs.slas import upcoming
+
+register = template.Library()
+
+
+@register.inclusion_tag("jobs/sla_panel.html", takes_context=True)
+def sla_panel(context: template.Context, job: Job) -> dict[str, Any]:
+    sla = Sla.objects.filter(job=job).first()
+    return {"job": job, "sla": sla, "upcoming": upcoming(sla, 3) if sla else [], "perms": context["perms"]}

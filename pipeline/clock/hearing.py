@@ -1,0 +1,58 @@
+"""How far we can be sure to have heard from each integration. Silence proves nothing beyond that."""
+
+from datetime import UTC, datetime, timedelta
+from uuid import UUID
+
+from django.db.models import Min
+from django.utils import timezone
+
+from jobs.collecting import collect_now
+from jobs.models.source_state import SourceState
+from pipeline.models import Entry, Lane
+from pipeline.pulses import running_since
+
+# For an event to travel from its source.
+TRAVEL = timedelta(seconds=30)
+# After our own downtime, for senders to try again.
+GRACE = timedelta(minutes=10)
+# For a collected source to answer.
+PATIENCE = timedelta(minutes=15)
+_NEVER = datetime.min.replace(tzinfo=UTC)
+
+
+class Hearing:
+    """Create it before reading runs: an event leaves the inbox only as its run is stored."""
+
+    def __init__(self) -> None:
+        self.now, self.back_at = timezone.now(), running_since()
+        states = SourceState.objects.filter(every_minutes__isnull=False).defer("memory")
+        self._collected = {state.integration_id: state for state in states}
+        waiting = Entry.objects.filter(lane=Lane.FAST).values_list("source_id", "route")
+        self._held: dict[UUID, datetime] = {}
+        for source, route, oldest in waiting.annotate(Min("received_at")):
+            # What a collection brought may be of any age.
+            held = oldest - TRAVEL if route == "push" else _NEVER
+            self._held[source] = min(held, self._held.get(source, held))
+
+    def until(self, integration_id: UUID) -> datetime:
+        heard = min(self.now - TRAVEL, self._held.get(integration_id, self.now))
+        if state := self._collected.get(integration_id):
+            given_up = self.now - PATIENCE if self.now - self.back_at > PATIENCE else _NEVER
+            return min(heard, max(state.cursor or _NEVER, given_up))
+        return heard
+
+    def is_sure(self, integration_id: UUID, since: datetime, at: datetime) -> bool:
+        """Whether all that happened from `since` to `at` has had its chance to reach us. If not, asks."""
+        if since < self.back_at and self.now < self.back_at + GRACE:
+            return False
+        state = self._collected.get(integration_id)
+        if state and max(state.cursor or _NEVER, state.requested_at or _NEVER) < at <= self.now:
+            collect_now(integration_id)
+            state.requested_at = self.now
+        return at <= self.until(integration_id)
+
+    def doubt(self, integration_id: UUID, since: datetime, at: datetime) -> str:
+        """Why a run could have happened without our hearing of it."""
+        if state := self._collected.get(integration_id):
+            return "" if (state.cursor or _NEVER) >= at else " The source was asked, and did not answer."
+        return " Tocsin was not running for part of that time." if since < self.back_at else ""

@@ -1,0 +1,46 @@
+"""Ends the dbt runs whose wrapper died with them, and so could not say so."""
+
+from datetime import timedelta
+
+from django.db import transaction
+
+from access.bulk import upsert
+from jobs.formats.dbt import DbtProgress
+from jobs.models.live_run import LiveRun
+from jobs.records import JobReport, RunReport
+from pipeline.clock.hearing import Hearing
+from pipeline.drain import Batch
+from pipeline.intake.reports import accept_reports
+
+SILENT_MINUTES = 5
+SILENCE = timedelta(minutes=SILENT_MINUTES)
+LOST = (
+    f"Nothing was heard of this run for {SILENT_MINUTES} minutes. "
+    "It was killed outright, or its machine cannot reach Tocsin."
+)
+
+
+def note_heartbeats(batch: Batch) -> None:
+    if live := {payload.invocation.id for *_, payload in batch.payloads if isinstance(payload, DbtProgress)}:
+        heard = {
+            change.run.pk: LiveRun(run_id=change.run.pk, heard_at=change.arrival.at)
+            for change in batch.changes
+            if change.run and change.occurrence in live
+        }
+        upsert(list(heard.values()), ["heard_at"])
+
+
+def end_lost_runs() -> None:
+    hearing = Hearing()
+    for live in LiveRun.objects.filter(heard_at__lt=hearing.now - SILENCE).select_related("run__job"):
+        run, job = live.run, live.run.job
+        if run.has_ended:
+            live.delete()
+        elif hearing.is_sure(job.integration_id, live.heard_at, live.heard_at + SILENCE):
+            # Dated at its last word, so that the true ending wins if it comes after all.
+            at = run.status_at or run.started_at
+            named = JobReport(job.source_id, group=job.group)
+            lost = RunReport(named, run.source_id, at, "failed", error=LOST, broke_itself=True)
+            with transaction.atomic():
+                accept_reports(job.integration_id, [lost])
+                live.delete()

@@ -1,0 +1,76 @@
+"""Reads dbt's artifacts, keeping only what the server uses: no SQL, variables or environment."""
+
+import json
+from collections.abc import Collection, Iterable
+from pathlib import Path
+from typing import Any
+
+import click
+
+Json = dict[str, Any]
+
+FILES = {"manifest": "manifest.json", "run_results": "run_results.json", "sources": "sources.json"}
+NODE_SECTIONS = ("nodes", "sources", "unit_tests", "exposures")
+METADATA = ("dbt_schema_version", "generated_at", "invocation_id", "project_name", "adapter_type")
+RESULT = ("unique_id", "status", "message", "failures", "timing", "error", "max_loaded_at")
+NODE = (
+    "name", "resource_type", "package_name", "database", "schema", "alias", "identifier", "group", "config",
+    "attached_node", "file_key_name", "test_metadata", "depends_on", "label", "url", "owner",
+)  # fmt: skip
+NODE_PARTS = {
+    "config": ("materialized", "group"),
+    "test_metadata": (),
+    "depends_on": ("nodes",),
+    "owner": ("name", "email"),
+}
+
+
+def read_artifact(path: Path) -> Json:
+    is_manifest = path.name == FILES["manifest"]
+    try:
+        # Nodes shrink as they are parsed, so a large manifest never stands whole in memory beside dbt's.
+        found = json.loads(path.read_bytes(), object_hook=_slim_node if is_manifest else None)
+    except (OSError, ValueError, RecursionError) as error:
+        raise click.ClickException(f"{path} cannot be read as JSON: {error}") from None
+    needed, kind = ("nodes", dict) if is_manifest else ("results", list)
+    if not isinstance(found, dict) or not isinstance(found.get(needed), kind) or "metadata" not in found:
+        raise click.ClickException(f"{path} is not dbt's {path.name}: it lacks metadata or {needed}.")
+    metadata = _only(found["metadata"], METADATA)
+    if is_manifest:
+        return {"metadata": metadata, **_only(found, (*NODE_SECTIONS, "groups"))}
+    return {
+        **_only(found, ("elapsed_time",)),
+        "metadata": metadata,
+        "args": _only(found.get("args"), ("which", "target")),
+        "results": [_only(result, RESULT) for result in found["results"]],
+    }
+
+
+def excerpt(manifest: Json, unique_ids: Iterable[str]) -> Json:
+    """The part of a manifest that gives these nodes their tables and owners."""
+    wanted = set(unique_ids)
+    for section in _sections(manifest, wanted).values():
+        for node in section.values():
+            wanted.update(node.get("depends_on", {}).get("nodes", ()), [node.get("attached_node")])
+    sections = _sections(manifest, wanted)
+    nodes = [node for section in sections.values() for node in section.values()]
+    names = {node.get("group") or node.get("config", {}).get("group") for node in nodes}
+    groups = {key: group for key, group in manifest.get("groups", {}).items() if group.get("name") in names}
+    return {"metadata": manifest["metadata"], **sections, "groups": groups}
+
+
+def _sections(manifest: Json, unique_ids: Collection[str]) -> dict[str, Json]:
+    return {name: _only(manifest.get(name), unique_ids) for name in NODE_SECTIONS}
+
+
+def _slim_node(fields: Json) -> Json:
+    if "unique_id" not in fields or "resource_type" not in fields:
+        return fields
+    node = _only(fields, NODE)
+    return node | {name: _only(node[name], kept) for name, kept in NODE_PARTS.items() if name in node}
+
+
+def _only(fields: Any, names: Iterable[str]) -> Json:
+    if not isinstance(fields, dict):
+        return {}
+    return {name: fields[name] for name in names if fields.get(name) is not None}

@@ -1,0 +1,91 @@
+"""Works out, before dbt starts, what its arguments, environment and project file ask for."""
+
+import os
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+BUILDING = {"build", "run", "test", "seed", "snapshot", "freshness", "run-operation"}
+COMMANDS = BUILDING | {"retry", "clean", "clone", "compile", "debug", "deps", "docs", "init", "list", "ls"}
+COMMANDS |= {"parse", "show"}
+# The options that may come before the command, with a value that could read as one.
+NAMING = {"-t", "--target", "--profile", "--log-path", "--state", "--defer-state", "--project-dir"}
+NAMING |= {"--profiles-dir", "--log-format", "--log-format-file", "--log-level", "--log-level-file"}
+LOG_OPTIONS = ("log-path", "log-format-file", "log-level-file", "log-file-max-bytes")
+
+
+class Settings:
+    def __init__(self, arguments: Sequence[str]) -> None:
+        self.arguments = list(arguments)
+        here = Path.cwd()
+        nearest = next((path for path in (here, *here.parents) if (path / "dbt_project.yml").exists()), here)
+        self.project_dir = here / (self.given("project-dir") or nearest)
+        self._project_file = ""
+        with suppress(OSError):
+            self._project_file = (self.project_dir / "dbt_project.yml").read_text("utf-8-sig", "replace")
+
+    @property
+    def command(self) -> str:
+        pairs = zip(["", *self.arguments], self.arguments, strict=False)
+        return next((word for before, word in pairs if word in COMMANDS and before not in NAMING), "")
+
+    @property
+    def project(self) -> str | None:
+        return self._in_project("name")
+
+    @property
+    def target(self) -> str:
+        """Only a target that was asked for, since dbt's artifacts name no other."""
+        return self._argument("-t") or self.given("target") or ""
+
+    @property
+    def target_dir(self) -> Path:
+        return self.project_dir / (self.given("target-path") or self._in_project("target-path") or "target")
+
+    @property
+    def log_dir(self) -> Path:
+        given = self.given("log-path")
+        return Path(given) if given else self.project_dir / (self._in_project("log-path") or "logs")
+
+    def for_log_file(self, name: str) -> str:
+        """`log-format` or `log-level`, as it applies to dbt.log."""
+        for option in (f"{name}-file", name):
+            if value := self.given(option) or self._in_project(r"[ \t]+" + option.replace("-", "_")):
+                return value.lower()
+        return "debug"
+
+    def given(self, name: str) -> str | None:
+        return self._argument(f"--{name}") or next(filter(None, map(os.environ.get, _variables(name))), None)
+
+    def logging_to(self, folder: str) -> tuple[list[str], dict[str, str]]:
+        """The arguments and environment with which dbt writes every event, as JSON, to a log in `folder`."""
+        flags = {f"--{name}" for name in LOG_OPTIONS}
+        pairs = zip(["", *self.arguments], self.arguments, strict=False)
+        arguments = [word for before, word in pairs if not {before, word.partition("=")[0]} & flags]
+        environment = dict(os.environ)
+        for name, value in zip(LOG_OPTIONS, (folder, "json", "debug", "0"), strict=True):
+            preferred, plain = _variables(name)
+            environment.pop(preferred, None)
+            environment[plain] = value
+        return arguments, environment
+
+    def _argument(self, flag: str) -> str | None:
+        found = None
+        for word, following in zip(self.arguments, [*self.arguments[1:], None], strict=False):
+            if word == flag:
+                found = following
+            elif word.startswith(f"{flag}="):
+                found = word.partition("=")[2]
+        return found
+
+    def _in_project(self, key: str) -> str | None:
+        """A plain value, read without a YAML parser. One that holds Jinja reads as absent."""
+        pattern = rf"""^["']?{key}["']?[ \t]*:[ \t]*["']?([^"'{{#\n]+?)["']?[ \t]*(?:#.*)?$"""
+        found = re.search(pattern, self._project_file, re.MULTILINE)
+        return (found[1].strip() or None) if found else None
+
+
+def _variables(option: str) -> tuple[str, str]:
+    name = option.upper().replace("-", "_")
+    return f"DBT_ENGINE_{name}", f"DBT_{name}"
