@@ -8,6 +8,8 @@ from django.utils.module_loading import import_string
 
 # Called with each batch, in order, inside its transaction.
 FOLLOWERS: list[str] = [
+    "alerts.owners.notices.follow",
+    "pipeline.clock.lost_runs.note_heartbeats",
     "pipeline.checks.store_checks",
     "pipeline.reports.run_reports",
 ]
@@ -18,6 +20,9 @@ DUTIES: dict[str, float] = {
     "access.grants.drop_orphans": 60,
     "alerts.ledger.announce_due": 1,
     "audiences.outbox.follow_clock_back": 30,
+    "pipeline.clock.lost_runs.end_lost_runs": 30,
+    "pipeline.clock.slas.watch_deadlines": 15,
+    "pipeline.clock.slas.watch_durations": 60,
     "pipeline.health.send_heartbeat": 60,
     "pipeline.retention.prune": 300,
     "alerts.storms.updating.update_storms": 4,
