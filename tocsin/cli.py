@@ -7,6 +7,8 @@ import click
 COMMANDS = {
     "backup": "tocsin.server.commands:backup",
     "import-dbt": "tocsin.client.import_dbt:import_dbt",
+    "dbt": "tocsin.client.dbt.commands:dbt",
+    "import-dbt": "tocsin.client.dbt.commands:import_dbt",
     "key": "tocsin.server.commands:key",
     "manage": "tocsin.server.commands:manage",
     "migrate": "tocsin.server.commands:migrate",
