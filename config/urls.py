@@ -15,7 +15,6 @@ MODULES = [
     "access.sign_in.urls",
     "alerts.api.alerts",
     "alerts.api.failures",
-    "alerts.api.lineage",
     "alerts.api.silences",
     "alerts.pages.alerts",
     "alerts.pages.failures",
