@@ -72,7 +72,7 @@ def deliveries_for(
 
 def headline(failures: list[Failure], total: int | None = None) -> str:
     """Such as `nightly: orders failed, and 2 more`. The failures' jobs should be loaded."""
-    shown = without_echoes(failures)
+    shown = without_echoes(failures, keep_own_errors=False)
     if not shown:
         return "Alert"
     first = max(shown, key=lambda failure: severity(failure.condition))
@@ -82,8 +82,8 @@ def headline(failures: list[Failure], total: int | None = None) -> str:
     return f"{text}, and {more} more" if more else text
 
 
-def without_echoes(failures: list[Failure]) -> list[Failure]:
-    """Leaves out a run's failure when every task that caused it is listed too."""
+def without_echoes(failures: list[Failure], *, keep_own_errors: bool = True) -> list[Failure]:
+    """Leaves out a run's failure when every task that caused it is listed, and it adds no error of its own."""
     tasks = {(failure.run_id, failure.subject) for failure in failures}
     return [
         failure
@@ -91,6 +91,7 @@ def without_echoes(failures: list[Failure]) -> list[Failure]:
         if not (
             failure.failed_tasks and all((failure.run_id, task) in tasks for task in failure.failed_tasks)
         )
+        or (keep_own_errors and not failure.error.startswith(f"{failure.failed_tasks[0]}: "))
     ]
 
 

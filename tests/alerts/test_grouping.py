@@ -163,3 +163,9 @@ def test_whoever_got_the_opening_gets_the_closing(api, etl, hook, receiver):
     api.expect(204, "DELETE", f"audiences/{hook['id']}/")
     api.push_runs(etl, run_event("load", "success"))
     assert receiver.types() == ["alert.opened", "alert.closed"]
+
+
+def test_a_runs_own_error_is_shown_beside_its_failed_task(api, etl, mailbox):
+    api.monitor(etl, api.audience("oncall@example.com"))
+    api.push_runs(etl, run_event("load", error="The cluster was lost", tasks={"a": "failed"}))
+    assert "The cluster was lost" in mailbox.mails[0].get_body("plain").get_content()

@@ -5,6 +5,7 @@ from django.urls import get_resolver
 from granian import Granian
 from granian.constants import Interfaces
 from granian.log import LogLevels
+from granian.server.mp import WorkerProcess
 
 
 def load_site() -> None:
@@ -15,6 +16,8 @@ def load_site() -> None:
 
 
 def run_web(host: str, port: int) -> None:
+    # Spawned workers would each load Django again, and would outlive a killed supervisor.
+    WorkerProcess._spawn_method = "fork"
     Granian(
         "config.wsgi:application",
         address=host if ":" in host else socket.gethostbyname(host),
