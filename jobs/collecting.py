@@ -37,7 +37,7 @@ def drop_schedule(integration_id: UUID | str) -> None:
 def collect_now(integration_id: UUID) -> bool:
     """Starts a collection within a second. False for an integration that is only pushed to."""
     collected = SourceState.objects.filter(integration=integration_id, every_minutes__isnull=False)
-    if not collected.update(requested_at=timezone.now()):
+    if not collected.exists():
         return False
     add_cues([cue_for(integration_id, {})])
     return True
@@ -55,11 +55,12 @@ def cue_for(integration_id: UUID, hint: dict[str, str], after_seconds: float = 0
         integration_id=integration_id,
         hint=hint,
         due_at=timezone.now() + timedelta(seconds=after_seconds),
+        is_waiting=not after_seconds,
     )
 
 
 def add_cues(cues: list[Cue]) -> None:
-    upsert(list({cue.pk: cue for cue in cues}.values()), ["due_at", "tries"])
+    upsert(list({cue.pk: cue for cue in cues}.values()), ["due_at", "tries", "is_waiting"])
 
 
 def _schedule_name(integration_id: UUID | str) -> str:

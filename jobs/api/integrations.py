@@ -1,31 +1,117 @@
 from typing import Any
 
+from drf_spectacular.utils import extend_schema, inline_serializer
 from rest_framework import serializers
+from rest_framework.decorators import action
+from rest_framework.request import Request
+from rest_framework.response import Response
 
 from access.api.base import EditViewSet, GatedSerializer
 from access.api.routing import api_routes
-from access.keys import replace_key
+from access.gate import may
+from jobs import integrating
 from jobs.models import Integration
+from jobs.models.source_state import SourceState
+from jobs.sources import SOURCES
+
+
+class StateSerializer(serializers.ModelSerializer):
+    collected_until = serializers.DateTimeField(source="cursor")
+
+    class Meta:
+        model = SourceState
+        fields = ["collected_until", "tried_at", "problem", "blind_since", "blind_cause"]
 
 
 class IntegrationSerializer(GatedSerializer):
     key = serializers.CharField(read_only=True, source="credential", help_text="Shown once, on creation.")
+    webhook_token = serializers.CharField(
+        read_only=True, source="token", help_text="Shown with the key. Add it to `webhook_url` as `?token=`."
+    )
+    webhook_url = serializers.SerializerMethodField()
     webhook_status = serializers.CharField(read_only=True)
+    connection = serializers.DictField(
+        required=False,
+        allow_null=True,
+        help_text="The settings to collect with. Those left out stay; null disconnects. Secrets are never shown.",
+    )
+    every_minutes = serializers.IntegerField(
+        required=False, allow_null=True, min_value=1, max_value=integrating.MAX_MINUTES
+    )
+    state = StateSerializer(read_only=True)
 
     class Meta:
         model = Integration
-        fields = ["id", "name", "type", "domains", "key", "last_push_at", "webhook_status"]
+        fields = [
+            "id", "name", "type", "domains", "key", "connection", "every_minutes", "state",
+            "webhook_url", "webhook_token", "webhook_status", "last_push_at",
+        ]  # fmt: skip
 
-    def write(self, row: Any, values: dict[str, Any]) -> None:
-        super().write(row, values)
-        if row.key is None:
-            row.credential = replace_key(row)
+    def get_webhook_url(self, integration: Integration) -> str | None:
+        return integrating.webhook_url(integration.pk) if integration.type in SOURCES else None
+
+    def to_representation(self, instance: Any) -> dict[str, Any]:
+        is_shown = instance.settings and may(self.user, "change", Integration)
+        return {
+            **super().to_representation(instance),
+            "connection": SOURCES[instance.type].connection.shown(instance.settings) if is_shown else None,
+            "every_minutes": integrating.state_of(instance).every_minutes,
+        }
+
+    def update(self, instance: Any, validated_data: dict[str, Any]) -> Any:
+        instance.name = validated_data.get("name", instance.name)
+        instance.type = validated_data.get("type", instance.type)
+        credential = integrating.save_integration(
+            self.user,
+            instance,
+            domains=validated_data.get("domains"),
+            connection=(validated_data["connection"] or {}) if "connection" in validated_data else None,
+            every_minutes=validated_data.get("every_minutes"),
+        )
+        return _with_key(instance, credential) if credential else instance
 
 
 class IntegrationViewSet(EditViewSet):
-    queryset = Integration.objects.prefetch_related("domains")
+    queryset = Integration.objects.select_related("state").defer("state__memory").prefetch_related("domains")
     serializer_class = IntegrationSerializer
     filterset_fields = ["name", "type"]
+
+    def perform_destroy(self, instance: Integration) -> None:
+        integrating.delete_integration(self.request.user, instance)
+
+    @extend_schema(request=None)
+    @action(detail=True, methods=["post"])
+    def key(self, request: Request, pk: Any) -> Response:
+        """Replaces the key and the webhook's token."""
+        integration = self.get_object()
+        credential = integrating.renew_key(request.user, integration)
+        return Response(self.get_serializer(_with_key(integration, credential)).data)
+
+    @extend_schema(
+        request=None,
+        responses=inline_serializer(
+            "ConnectionTest", {"ok": serializers.BooleanField(), "detail": serializers.CharField()}
+        ),
+    )
+    @action(detail=True, methods=["post"])
+    def test(self, request: Request, pk: Any) -> Response:
+        """Lists the source's jobs, and stores nothing."""
+        ok, detail = integrating.try_connection(request.user, self.get_object())
+        return Response({"ok": ok, "detail": detail})
+
+    @extend_schema(request=None, responses={202: None})
+    @action(detail=True, methods=["post"])
+    def collect(self, request: Request, pk: Any) -> Response:
+        """Starts a collection."""
+        integrating.start_collection(request.user, self.get_object())
+        return Response(status=202)
+
+
+def _with_key(integration: Any, credential: str) -> Any:
+    integration.credential = credential
+    if integration.type in SOURCES:
+        integration.token = integrating.webhook_token(integration)
+    return integration
 
 
 urlpatterns = api_routes({"integrations": IntegrationViewSet})

@@ -1,5 +1,8 @@
+from datetime import timedelta
+
 from django.db import models
 from django.db.models import Q
+from django.utils import timezone
 
 from access.models import Guarded
 from access.scope import Scope
@@ -30,7 +33,6 @@ class SourceState(OfIntegration):
     # What ended before this, the first collection stores without alerting.
     history_until = models.DateTimeField(null=True, blank=True)
     memory = models.JSONField(default=dict, editable=False)
-    requested_at = models.DateTimeField(null=True, blank=True)
     busy_until = models.DateTimeField(null=True, blank=True)
     tried_at = models.DateTimeField(null=True, blank=True)
     problem = models.TextField(blank=True)
@@ -42,6 +44,14 @@ class SourceState(OfIntegration):
     def __str__(self) -> str:
         return str(self.integration)
 
+    @property
+    def interval(self) -> timedelta | None:
+        return timedelta(minutes=self.every_minutes) if self.every_minutes else None
+
+    @property
+    def is_busy(self) -> bool:
+        return bool(self.busy_until and self.busy_until > timezone.now())
+
 
 class Cue(OfIntegration):
     """A reason to look at the source soon: at one run or task, or with no hint at all that is new."""
@@ -50,6 +60,8 @@ class Cue(OfIntegration):
     hint = models.JSONField(default=dict, blank=True)
     due_at = models.DateTimeField(db_index=True)
     tries = models.PositiveIntegerField(default=0)
+    # Due or being followed, rather than put off. These count as work in the inbox.
+    is_waiting = models.BooleanField(default=True)
 
 
 class GuessedAttempts(OfIntegration):

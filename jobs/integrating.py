@@ -1,0 +1,134 @@
+"""Adds, changes, tests and deletes integrations, for the pages and the API alike."""
+
+from collections.abc import Iterable
+from datetime import timedelta
+from typing import Any
+from uuid import UUID
+
+import pydantic
+from django.core.exceptions import ValidationError
+from django.db import transaction
+from django.utils.crypto import salted_hmac
+
+from access.gate import guarded_write, require, set_related
+from access.keys import replace_key
+from access.links import absolute
+from access.models import Domain
+from access.validation import sentences
+from jobs.collecting import collect_now, drop_schedule, set_schedule
+from jobs.models import Integration
+from jobs.models.source_state import HOURLY, SourceState
+from jobs.sources import SOURCES
+from jobs.sources.base import Source
+from jobs.vendors.api import VendorError
+
+MAX_MINUTES = timedelta(days=1) // timedelta(minutes=1)
+
+
+def source_of(integration: Integration) -> Source | None:
+    """None for an integration that is only pushed to."""
+    return SOURCES[integration.type](integration.settings) if integration.settings else None
+
+
+def state_of(integration: Integration) -> SourceState:
+    return getattr(integration, "state", None) or SourceState(integration_id=integration.pk)
+
+
+def save_integration(
+    user: Any,
+    integration: Integration,
+    *,
+    domains: Iterable[Domain] | None = None,
+    connection: dict[str, Any] | None = None,
+    every_minutes: int | None = None,
+) -> str | None:
+    """Returns a new integration's key. `connection` goes over the stored settings; an empty one removes them."""
+    is_new, before = integration._state.adding, integration.settings
+    with guarded_write(user, integration):
+        if not is_new and not Integration.objects.filter(pk=integration.pk, type=integration.type).exists():
+            raise ValidationError({"type": "An integration's type cannot change."})
+        integration.full_clean()
+        if connection is not None:
+            integration.settings = _checked_settings(integration, connection) if connection else {}
+        integration.save()
+        if domains is not None:
+            set_related(user, integration.domains, domains)
+        _arrange_collection(integration, every_minutes, before)
+        return replace_key(integration) if is_new else None
+
+
+def renew_key(user: Any, integration: Integration) -> str:
+    """Also changes the webhook's token."""
+    with guarded_write(user, integration):
+        return replace_key(integration)
+
+
+@transaction.atomic
+def delete_integration(user: Any, integration: Integration) -> None:
+    require(user, "delete", integration)
+    drop_schedule(integration.pk)
+    key = integration.key
+    integration.delete()
+    if key:
+        key.delete()
+
+
+def start_collection(user: Any, integration: Integration) -> None:
+    require(user, "change", integration)
+    if not collect_now(integration.pk):
+        raise ValidationError("This integration has no connection to collect from.")
+
+
+def try_connection(user: Any, integration: Integration) -> tuple[bool, str]:
+    """Whether the source lists its jobs and is well, and a sentence that says so."""
+    require(user, "change", integration)
+    if not (source := source_of(integration)):
+        raise ValidationError("This integration has no connection to test.")
+    try:
+        count, trouble = len({job.source_id for job in source.jobs()}), source.trouble()
+    except VendorError as error:
+        return False, str(error)
+    return not trouble, f"Connected, and found {count:,} job{'' if count == 1 else 's'}. {trouble}".strip()
+
+
+def webhook_url(integration_id: UUID) -> str:
+    return absolute(f"/webhooks/{integration_id}")
+
+
+def webhook_token(integration: Integration) -> str:
+    """It can only ask for a look at the source, so a URL that leaks does not give away the key."""
+    key = integration.key
+    if key is None or key.revoked_at:
+        return ""
+    return salted_hmac("webhook", "", secret=key.digest, algorithm="sha256").hexdigest()[:40]
+
+
+def _checked_settings(integration: Integration, given: dict[str, Any]) -> dict[str, Any]:
+    if integration.type not in SOURCES:
+        raise ValidationError({"connection": "This type of integration is only pushed to."})
+    shape = SOURCES[integration.type].connection
+    edited = shape.edited(integration.settings, given)
+    try:
+        return shape.model_validate(edited).stored()
+    except pydantic.ValidationError as error:
+        found = sentences(error)
+        if any(
+            name in integration.settings and name not in {*edited, *given} for name in shape.secret_names()
+        ):
+            found = ["The address has changed, so enter the secrets again."]
+        raise ValidationError({"connection": found}) from None
+
+
+def _arrange_collection(integration: Integration, every_minutes: int | None, before: dict[str, Any]) -> None:
+    state = SourceState.objects.get_or_create(integration=integration)[0]
+    wanted = (every_minutes or state.every_minutes or HOURLY) if integration.settings else None
+    if wanted != state.every_minutes:
+        set_schedule(integration.pk, wanted)
+    if integration.settings != before:
+        changes: dict[str, Any] = {"problem": "", "problems_in_a_row": 0, "credentials_refused": False}
+        if integration.settings:
+            # Whether the problem is over is for the next collection to say.
+            changes = {"memory": {**state.memory, "may_be_empty": True}}
+        SourceState.objects.filter(pk=state.pk).update(**changes)
+        collect_now(integration.pk)
+    integration.state = SourceState.objects.defer("memory").get(pk=state.pk)

@@ -1,0 +1,200 @@
+from contextlib import suppress
+from json import dumps
+from typing import Any
+
+from cryptography.fernet import InvalidToken
+from django.conf import settings
+from django.contrib import messages
+from django.db.models import Count, OuterRef, QuerySet, Subquery
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect
+from django.urls import path
+from django.utils.cache import add_never_cache_headers
+from django.views.generic import TemplateView
+
+from access.encryption import cipher
+from access.gate import may, visible
+from access.keys import find_key
+from access.pages.base import ActionPage, DetailPage, FormPage, Gated, ListPage
+from jobs import integrating
+from jobs.models import Integration, IntegrationType, Job
+from jobs.pages.integration_form import IntegrationForm
+from jobs.sources import SOURCES
+
+KEY_COOKIE, KEY_COOKIE_SECONDS = "new_key", 120
+ROUTES = {
+    "airflow": "OpenLineage, the REST API, or both",
+    "dbt-core": "The tocsin dbt command, or uploaded artifacts",
+    "custom-etl-connector": "The tocsin run command, OpenLineage or the push API",
+    "power-bi-dataflow": "Its API",
+    "salesforce-data-cloud": "Its API",
+}
+
+
+class WithState(Gated):
+    model = Integration
+
+    def get_queryset(self) -> QuerySet:
+        jobs = visible(self.request.user, Job).filter(integration=OuterRef("pk"), is_active=True)
+        count = Subquery(jobs.order_by().values("integration").annotate(count=Count("*")).values("count"))
+        return super().get_queryset().select_related("state").defer("state__memory").annotate(job_count=count)
+
+
+class IntegrationList(WithState, ListPage):
+    ordering = ("name", "id")
+    template_name = "jobs/integrations/list.html"
+
+
+class TypeChoice(Gated, TemplateView):
+    model = Integration
+    action = "add"
+    template_name = "jobs/integrations/types.html"
+    extra_context = {
+        "types": [
+            (kind, label, ROUTES.get(kind, "Its API and a webhook"))
+            for kind, label in IntegrationType.choices
+        ]
+    }
+
+
+class IntegrationEdit(FormPage):
+    model = Integration
+    template_name = "jobs/integrations/form.html"
+
+    def get_form(self, form_class: Any = None) -> IntegrationForm:
+        integration = self.object or Integration(type=self.kwargs["type"])
+        self.title = f"Edit {integration}" if self.object else f"Add {integration.get_type_display()}"
+        return IntegrationForm(self.request.user, integration, self.get_form_kwargs().get("data"))
+
+    def save(self, form: IntegrationForm) -> Any:
+        credential = form.save()
+        return _showing_key(self.request, form.integration, credential) if credential else form.integration
+
+
+class IntegrationStatus(WithState, DetailPage):
+    template_name = "jobs/integrations/status.html"
+
+
+class IntegrationDetail(WithState, DetailPage):
+    template_name = "jobs/integrations/detail.html"
+
+    def get(self, request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponse:
+        response = super().get(request, *args, **kwargs)
+        if KEY_COOKIE in request.COOKIES:
+            response.delete_cookie(KEY_COOKIE, self.object.get_absolute_url())
+            add_never_cache_headers(response)
+        return response
+
+    def get_context_data(self, **kwargs: Any) -> dict[str, Any]:
+        integration, can_change = self.object, may(self.request.user, "change", self.object)
+        credential = self._new_key() if can_change else ""
+        token = integrating.webhook_token(integration) if credential else "TOKEN"
+        source, url = integrating.source_of(integration), integrating.webhook_url(integration.pk)
+        return super().get_context_data(
+            can_change=can_change,
+            credential=credential,
+            is_collectable=integration.type in SOURCES,
+            address=integration.settings.get("url") if can_change else "",
+            setup=f"jobs/integrations/setup/{integration.type}.html",
+            webhook_url=url,
+            token_url=url if source and source.signs_webhooks else f"{url}?token={token}",
+            token=token,
+            snippets=_snippets(credential or "KEY_ID:KEY_SECRET"),
+            **kwargs,
+        )
+
+    def _new_key(self) -> str:
+        with suppress(InvalidToken, ValueError):
+            credential = cipher().decrypt(self.request.COOKIES.get(KEY_COOKIE, ""))
+            key = find_key(credential.decode())
+            return credential.decode() if key and key.pk == self.object.key_id else ""
+        return ""
+
+
+class ReplaceKey(Gated):
+    model = Integration
+    action = "change"
+
+    def post(self, request: HttpRequest, **kwargs: Any) -> HttpResponse:
+        return _showing_key(request, self.object, integrating.renew_key(request.user, self.object))
+
+
+class TryConnection(ActionPage):
+    model = Integration
+
+    def act(self) -> Integration:
+        is_well, sentence = integrating.try_connection(self.request.user, self.object)
+        (messages.success if is_well else messages.error)(self.request, sentence)
+        return self.object
+
+
+class CollectNow(ActionPage):
+    model = Integration
+
+    def act(self) -> Integration:
+        integrating.start_collection(self.request.user, self.object)
+        messages.success(self.request, "A collection is starting.")
+        return self.object
+
+
+class DeleteIntegration(ActionPage):
+    model = Integration
+    action = "delete"
+
+    def act(self) -> str:
+        integrating.delete_integration(self.request.user, self.object)
+        messages.success(self.request, f"{self.object} was deleted.")
+        return "/integrations/"
+
+
+def _showing_key(request: HttpRequest, integration: Integration, credential: str) -> HttpResponse:
+    """The key crosses the redirect in a cookie, since the session would store it."""
+    response = redirect(integration)
+    response.set_cookie(
+        KEY_COOKIE,
+        cipher().encrypt(credential.encode()).decode(),
+        KEY_COOKIE_SECONDS,
+        path=integration.get_absolute_url(),
+        secure=request.is_secure(),
+        httponly=True,
+        samesite="Strict",
+    )
+    return response
+
+
+def _snippets(key: str) -> dict[str, str]:
+    url, (key_id, _, secret) = settings.TOCSIN_URL, key.partition(":")
+    transport = {"type": "http", "url": url, "auth": {"type": "api_key", "apiKey": key}}
+    gateway = {"conn_type": "mcd-gateway", "host": url, "login": key_id, "password": secret}
+    client = f"export TOCSIN_URL={url}\nexport TOCSIN_KEY={key}\n"
+    run = {
+        "job_source_id": "backup",
+        "run_source_id": "1",
+        "status": "success",
+        "event_time": "$(date -u +%FT%TZ)",
+    }
+    return {
+        "openlineage": f"AIRFLOW__OPENLINEAGE__TRANSPORT='{dumps(transport)}'",
+        "mcd": f"AIRFLOW_CONN_MCD_GATEWAY_DEFAULT_SESSION='{dumps(gateway)}'",
+        "dbt": f"{client}tocsin dbt --job nightly -- build",
+        "run": f"{client}tocsin run --job backup -- ./backup.sh",
+        "push": f"curl {url}/ingest/v1/etl/runs -H 'Authorization: Bearer {key}' --json @- <<END\n"
+        f"{dumps({'events': [run]})}\nEND",
+    }
+
+
+urlpatterns = [
+    path("integrations/", IntegrationList.as_view(), name="integrations"),
+    path("integrations/add/", TypeChoice.as_view(), name="integration-types"),
+    *(
+        path(f"integrations/add/{kind}/", IntegrationEdit.as_view(), {"type": kind})
+        for kind in IntegrationType.values
+    ),
+    path("integrations/<uuid:pk>/", IntegrationDetail.as_view(), name="integration"),
+    path("integrations/<uuid:pk>/status/", IntegrationStatus.as_view(), name="integration-status"),
+    path("integrations/<uuid:pk>/edit/", IntegrationEdit.as_view(), name="integration-edit"),
+    path("integrations/<uuid:pk>/key/", ReplaceKey.as_view(), name="integration-key"),
+    path("integrations/<uuid:pk>/test/", TryConnection.as_view(), name="integration-test"),
+    path("integrations/<uuid:pk>/collect/", CollectNow.as_view(), name="integration-collect"),
+    path("integrations/<uuid:pk>/delete/", DeleteIntegration.as_view(), name="integration-delete"),
+]

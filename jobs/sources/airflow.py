@@ -1,0 +1,247 @@
+"""Airflow 2 and 3, through the REST API."""
+
+from collections.abc import Iterable, Iterator
+from datetime import datetime
+from functools import cached_property
+from typing import Any, Literal, Self, TypeVar
+
+from pydantic import Field, SecretStr, model_validator
+
+from jobs.conditions import Condition
+from jobs.formats.openlineage import airflow_attempt
+from jobs.records import UNMAPPED, ClearedReport, JobReport, ProblemReport, Report, RunReport, StepReport
+from jobs.sources.airflow_logs import error_in_records, error_in_text
+from jobs.sources.airflow_replies import BrokenFile, Dag, DagRun, Health, Log, Page, TaskInstance
+from jobs.sources.base import Hint, NotReady, Source, Window
+from jobs.vendors.api import CredentialsRefused, Login, NotFound, VendorApi, VendorError, by_offset, segment
+from jobs.vendors.connection import BaseUrl, Connection
+from jobs.vendors.logins import basic_header, fetch_token, fixed_token
+
+T = TypeVar("T")
+MAX_LOGS_A_RUN = 20
+LOG_SECONDS = 10
+
+
+class AirflowConnection(Connection):
+    url: BaseUrl = Field(
+        title="Address", description="Of Airflow's pages, such as https://airflow.example.com"
+    )
+    version: Literal["3", "2"] = Field(default="3", title="Airflow version")
+    username: str = Field(default="", title="User name", description="A viewer's is enough.")
+    password: SecretStr | None = None
+    token: SecretStr | None = Field(
+        default=None, description="In place of a user, where Airflow takes a bearer token of its host's."
+    )
+
+    @model_validator(mode="before")
+    @classmethod
+    def version_as_text(cls, values: Any) -> Any:
+        return {**values, "version": str(values["version"])} if "version" in values else values
+
+    @model_validator(mode="after")
+    def can_sign_in(self) -> Self:
+        return self.needs_one_of(("username", "password"), ("token",))
+
+
+class Airflow(Source[AirflowConnection]):
+    name = "airflow"
+    connection = AirflowConnection
+    can_read_logs = True
+
+    @property
+    def is_3(self) -> bool:
+        return self.settings.version == "3"
+
+    def connect(self) -> VendorApi:
+        url, user, password = self.settings.url, self.settings.username, self.settings.password
+        if not (user and password):
+            assert self.settings.token
+            login = fixed_token(self.settings.token)
+        elif self.is_3:
+            account = {"username": user, "password": password.get_secret_value()}
+            login = Login(lambda: fetch_token(f"{url}/auth/token", json=account))
+        else:
+            login = Login(lambda: basic_header(user, password))
+        return VendorApi(f"{url}/api/{'v2' if self.is_3 else 'v1'}", login)
+
+    @cached_property
+    def dags(self) -> list[Dag]:
+        # A DAG whose file stops importing goes stale, and has not vanished.
+        stale_too = {"exclude_stale" if self.is_3 else "only_active": False}
+        found = self._list("/dags", Dag, order_by="dag_id", **stale_too)
+        return [dag for dag in found if dag.has_import_errors or (dag.is_active and not dag.is_stale)]
+
+    def jobs(self) -> Iterator[JobReport]:
+        for dag in self.dags:
+            yield JobReport(
+                dag.dag_id,
+                tags=[tag.name for tag in dag.tags or ()],
+                description=dag.description or "",
+                url=f"{self.settings.url}/dags/{segment(dag.dag_id)}",
+                owner=", ".join(dag.owners),
+                is_paused=dag.is_paused,
+            )
+
+    def runs(self, window: Window) -> Iterator[Report]:
+        since = window.since.isoformat()
+        failed: dict[tuple[str, str], list[TaskInstance]] = {}
+        # A run's state follows its leaves alone, so a green or unfinished run may hold a failed task.
+        for task in self._list(
+            "/dags/~/dagRuns/~/taskInstances", TaskInstance, state="failed", end_date_gte=since
+        ):
+            failed.setdefault((task.dag_id, task.dag_run_id), []).append(task)
+        # Unfinished runs come first, so that one which ends meanwhile is in one list or the other.
+        running = list(self._list("/dags/~/dagRuns", DagRun, state="running", order_by="id"))
+        ended = self._list(
+            "/dags/~/dagRuns", DagRun, state=["success", "failed"], end_date_gte=since, order_by="id"
+        )
+
+        def failed_in(run: DagRun) -> list[TaskInstance]:
+            return failed.get((run.dag_id, run.dag_run_id), [])
+
+        for run in window.unseen(ended):
+            is_plain_history = (
+                run.state == "success" and window.is_history(run.end_date) and not failed_in(run)
+            )
+            try:
+                yield self._report(run, [] if is_plain_history else self._tasks(run))
+            except NotFound:
+                continue  # deleted meanwhile
+        for run in window.unseen(running, lambda run: (run, failed_in(run))):
+            yield self._report(run, failed_in(run))
+        yield from self._import_errors(window)
+
+    def trouble(self) -> str:
+        health = self.api.get("/monitor/health" if self.is_3 else "/health", Health)
+        parts = {
+            "scheduler": health.scheduler,
+            "database": health.metadatabase,
+            "DAG processor": health.dag_processor,
+        }
+        unhealthy = [name for name, part in parts.items() if part and part.status == "unhealthy"]
+        return f"Airflow reports its {' and '.join(unhealthy)} as unhealthy." if unhealthy else ""
+
+    def follow(self, hint: Hint) -> Iterator[Report]:
+        """Looks at a try that failed, to learn whether it was the task's last."""
+        run = self.api.get(_run_path(hint["dag"], hint["run"]), DagRun)
+        index = "" if hint["index"] == str(UNMAPPED) else f"/{hint['index']}"
+        path = f"{_run_path(hint['dag'], hint['run'])}/taskInstances/{segment(hint['task'])}{index}"
+        task = self.api.get(path, TaskInstance)
+        if task.state == "running" and task.try_number <= int(hint["try"]):
+            raise NotReady
+        if task.state == "failed":
+            report = self._report(run, [task], with_errors=not hint.get("has_error"))
+            # The run's own end needs all its tasks, and comes with its own event.
+            report.status, report.ended_at = "", None
+            yield report
+
+    def _list(self, path: str, shape: type[T], **filters: Any) -> Iterator[T]:
+        def fetch(offset: int) -> tuple[list[T], int]:
+            page = self.api.get(path, Page[shape], limit=100, offset=offset, **filters)  # type: ignore[valid-type]
+            return page.items, page.total_entries
+
+        return by_offset(fetch)
+
+    def _tasks(self, run: DagRun) -> Iterable[TaskInstance]:
+        return self._list(f"{_run_path(run.dag_id, run.dag_run_id)}/taskInstances", TaskInstance)
+
+    def _report(self, run: DagRun, tasks: Iterable[TaskInstance], with_errors: bool = True) -> RunReport:
+        at = run.end_date or run.start_date or run.logical_date or datetime.now().astimezone()
+        dag, run_id = f"{self.settings.url}/dags/{segment(run.dag_id)}", segment(run.dag_run_id)
+        url = f"{dag}/runs/{run_id}" if self.is_3 else f"{dag}/grid?dag_run_id={run_id}"
+        steps, logs_left = [], MAX_LOGS_A_RUN if with_errors else 0
+        for task in tasks:
+            if not run.has_ended and task.end_date and run.start_date and task.end_date < run.start_date:
+                continue  # it failed before the run was cleared
+            reads_log = task.state == "failed" and logs_left > 0
+            logs_left -= reads_log
+            steps.append(self._step(task, at, url, self._error(task) if reads_log else ""))
+        return RunReport(
+            JobReport(run.dag_id),
+            run.dag_run_id,
+            at,
+            status=run.state if run.has_ended else "in_progress",
+            attempt=airflow_attempt(run.start_date),
+            started_at=run.start_date,
+            ended_at=run.end_date,
+            interval=run.logical_date,
+            url=url,
+            trigger=run.run_type,
+            steps=steps,
+            defined_tasks=sorted({step.source_id for step in steps}) if run.has_ended and steps else None,
+        )
+
+    def _step(self, task: TaskInstance, at: datetime, run_url: str, error: str) -> StepReport:
+        name = segment(task.task_id)
+        mapped = "" if task.map_index == UNMAPPED else f"/mapped/{task.map_index}"
+        return StepReport(
+            task.task_id,
+            task.state or "none",
+            task.end_date or at,
+            index=task.map_index,
+            try_number=task.try_number,
+            started_at=task.start_date,
+            ended_at=task.end_date,
+            error=error,
+            url=f"{run_url}/tasks/{name}{mapped}" if self.is_3 else f"{run_url}&task_id={name}&tab=logs",
+        )
+
+    def _error(self, task: TaskInstance) -> str:
+        """A log that cannot be read must not hold back the failure."""
+        if not self.can_read_logs:
+            return ""
+        path = f"{_run_path(task.dag_id, task.dag_run_id)}/taskInstances/{segment(task.task_id)}"
+        try:
+            reply = self.api.send(
+                "GET",
+                f"{path}/logs/{max(task.try_number, 1)}",
+                params={"map_index": task.map_index, "full_content": True},
+                headers={"Accept": "application/json" if self.is_3 else "text/plain"},
+                timeout=LOG_SECONDS,
+            )
+            return error_in_records(self.api.read(reply, Log)) if self.is_3 else error_in_text(reply.text)
+        except VendorError as error:
+            # Or a log store that is down would cost its timeout for every failed task.
+            self.can_read_logs = isinstance(error, NotFound)
+            return ""
+
+    def _import_errors(self, window: Window) -> Iterator[Report]:
+        try:
+            files = list(self._list("/importErrors", BrokenFile))
+        except CredentialsRefused:
+            return  # a role may read runs and not these
+        known: dict[str, dict[str, str]] = window.memory.setdefault("import_errors", {})
+        broken: dict[str, dict[str, str]] = {}
+        for file in files:
+            owners = [dag.dag_id for dag in self.dags if _defines(file, dag)] or [_file_job(file.filename)]
+            for job in owners:
+                # Airflow renews an error's time at every parse, so an outbreak is named by its first window.
+                outbreak = known.setdefault(job, {}).setdefault(file.filename, window.since.isoformat())
+                broken.setdefault(job, {})[file.filename] = outbreak
+                yield ProblemReport(
+                    JobReport(job, name=file.filename if job == _file_job(file.filename) else ""),
+                    Condition.IMPORT_ERROR.value,
+                    f"import {outbreak}",
+                    window.until,
+                    error=file.stack_trace,
+                    subject=file.filename,
+                )
+        for job, filenames in known.items():
+            for filename in filenames.keys() - broken.get(job, {}).keys():
+                yield ClearedReport(
+                    JobReport(job, is_active=job != _file_job(filename)), filename, window.until
+                )
+        window.memory["import_errors"] = broken
+
+
+def _run_path(dag_id: str, run_id: str) -> str:
+    return f"/dags/{segment(dag_id)}/dagRuns/{segment(run_id)}"
+
+
+def _defines(file: BrokenFile, dag: Dag) -> bool:
+    return file.filename in (dag.fileloc, dag.relative_fileloc) and file.bundle_name == dag.bundle_name
+
+
+def _file_job(filename: str) -> str:
+    """Stands for a file that has no DAG yet. No DAG's id holds a colon."""
+    return f"file:{filename}"

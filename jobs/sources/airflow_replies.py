@@ -1,0 +1,91 @@
+"""The replies of Airflow's REST API, versions 2 and 3 alike."""
+
+from typing import Any, Generic, TypeVar
+
+from pydantic import AliasChoices, Field
+
+from jobs.formats.base import Count, Id, Shape, Time
+from jobs.records import UNMAPPED
+
+T = TypeVar("T")
+
+
+class Page(Shape, Generic[T]):
+    items: list[T] = Field(
+        validation_alias=AliasChoices("dags", "dag_runs", "task_instances", "import_errors")
+    )
+    total_entries: int
+
+
+class Tag(Shape):
+    name: str
+
+
+class Dag(Shape):
+    dag_id: Id
+    description: str | None = None
+    is_paused: bool | None = None
+    is_active: bool | None = True
+    is_stale: bool | None = False
+    has_import_errors: bool | None = False
+    fileloc: str | None = None
+    relative_fileloc: str | None = None
+    bundle_name: str | None = None
+    owners: list[str] = []
+    tags: list[Tag] | None = None
+
+
+class DagRun(Shape):
+    dag_id: Id
+    dag_run_id: Id
+    state: str
+    run_type: str = ""
+    logical_date: Time | None = None
+    start_date: Time | None = None
+    end_date: Time | None = None
+
+    @property
+    def has_ended(self) -> bool:
+        return self.state in ("success", "failed")
+
+
+class TaskInstance(Shape):
+    dag_id: Id
+    dag_run_id: Id
+    task_id: Id
+    state: str | None = None
+    map_index: Count = UNMAPPED
+    try_number: Count = 1
+    start_date: Time | None = None
+    end_date: Time | None = None
+
+
+class BrokenFile(Shape):
+    filename: str
+    bundle_name: str | None = None
+    stack_trace: str = ""
+
+
+class Raised(Shape):
+    exc_type: str = ""
+    exc_value: str = ""
+
+
+class LogLine(Shape):
+    event: Any = ""
+    level: str = ""
+    error_detail: list[Raised] | None = None
+
+
+class Log(Shape):
+    content: list[LogLine | str]
+
+
+class Component(Shape):
+    status: str | None = None
+
+
+class Health(Shape):
+    metadatabase: Component
+    scheduler: Component
+    dag_processor: Component | None = None

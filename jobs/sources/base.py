@@ -1,0 +1,108 @@
+"""What a source is. Its methods talk to the vendor, and never to the database."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from datetime import datetime
+from functools import cached_property
+from hashlib import blake2b
+from typing import Any, ClassVar, Generic, TypeVar
+
+from jobs.formats.reports import Reports
+from jobs.records import JobReport, Report
+from jobs.vendors.api import VendorApi
+from jobs.vendors.connection import Connection
+
+C = TypeVar("C", bound=Connection)
+T = TypeVar("T")
+# Reports that come as a payload of their own stay together.
+Found = Report | Reports
+Hint = dict[str, str]
+EVERYTHING: Hint = {}
+
+
+class NotReady(Exception):
+    """The source does not show yet what a cue spoke of."""
+
+
+class Unverified(Exception):
+    """A webhook that did not come from the vendor."""
+
+
+@dataclass(frozen=True)
+class Hook:
+    url: str  # as the vendor was given it, without the token
+    headers: Mapping[str, str]
+    body: bytes
+    has_token: bool
+
+    def require_token(self) -> None:
+        if not self.has_token:
+            raise Unverified("The token is missing or wrong.")
+
+
+@dataclass
+class Window:
+    """One collection: the runs that ended from `since` on, and those under way."""
+
+    since: datetime
+    until: datetime
+    history_until: datetime | None = None  # set during the first collection
+    memory: dict[str, Any] = field(default_factory=dict)  # the source's own, kept between collections
+    seen_before: frozenset[str] = frozenset()
+    seen: set[str] = field(default_factory=set)
+
+    def is_history(self, moment: datetime | None) -> bool:
+        return bool(moment and self.history_until and moment < self.history_until)
+
+    def unseen(self, items: Iterable[T], key: Callable[[T], object] = repr) -> Iterator[T]:
+        """Leaves out what an earlier collection dealt with. An item is dealt with once the next is asked for."""
+        for item in items:
+            digest = blake2b(str(key(item)).encode(errors="replace"), digest_size=8).hexdigest()
+            if digest not in self.seen_before and digest not in self.seen:
+                yield item
+            self.seen.add(digest)
+
+
+class Source(Generic[C]):
+    name: ClassVar[str]  # the type of integration
+    connection: type[C]
+
+    def __init__(self, settings: dict[str, Any]) -> None:
+        self.settings: C = self.connection.model_validate(settings)
+
+    @cached_property
+    def api(self) -> VendorApi:
+        return self.connect()
+
+    def connect(self) -> VendorApi:
+        raise NotImplementedError
+
+    def jobs(self) -> Iterator[JobReport]:
+        """Every job, or a `VendorError`."""
+        raise NotImplementedError
+
+    def runs(self, window: Window) -> Iterator[Found]:
+        """Called after `jobs` has been read to its end."""
+        raise NotImplementedError
+
+    def trouble(self) -> str:
+        """What keeps the source from running or reporting its jobs, though it answers."""
+        return ""
+
+    @property
+    def signs_webhooks(self) -> bool:
+        """Whether a webhook proves itself with the vendor's signature, and so needs no token."""
+        return False
+
+    def verify(self, hook: Hook) -> dict[str, Any]:
+        """Raises `Unverified`. What it returns answers a handshake, which brings no news."""
+        hook.require_token()
+        return {}
+
+    def hints(self, body: bytes) -> list[Hint]:
+        """What a verified webhook asks us to look at. A `ValueError` makes that everything."""
+        return [EVERYTHING]
+
+    def follow(self, hint: Hint) -> Iterator[Found]:
+        """Fetches what a hint names. May end with `NotReady`, to be asked again."""
+        raise NotImplementedError

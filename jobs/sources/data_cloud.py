@@ -1,0 +1,121 @@
+"""Salesforce Data Cloud: data streams and batch transforms."""
+
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Generic, TypeVar
+
+from pydantic import AliasChoices, Field, SecretStr
+
+from jobs.formats.base import Id, Shape, Time
+from jobs.records import JobReport, Report, RunReport
+from jobs.sources.base import Source, Window
+from jobs.statuses import ENDED
+from jobs.vendors.api import NotFound, VendorApi, by_token, segment
+from jobs.vendors.connection import BaseUrl, Connection
+from jobs.vendors.logins import client_credentials
+
+T = TypeVar("T")
+STATUSES = {
+    **dict.fromkeys(["success", "rebuildsuccess"], "success"),
+    **dict.fromkeys(["failure", "rebuildfailure"], "failed"),
+    **dict.fromkeys(["canceled", "cancelled", "partiallycanceled"], "cancelled"),
+    **dict.fromkeys(["inprogress", "extracting"], "in_progress"),
+    "partialfailure": "partial_success",
+    "skippednochanges": "skipped",
+    "pending": "queued",
+}
+
+
+class DataCloudConnection(Connection):
+    url: BaseUrl = Field(title="My Domain address", description="Such as https://example.my.salesforce.com")
+    client_id: str = Field(title="Consumer key", description="Of an app with the client credentials flow.")
+    client_secret: SecretStr = Field(title="Consumer secret")
+
+
+class Page(Shape, Generic[T]):
+    items: list[T] = Field(validation_alias=AliasChoices("dataStreams", "dataTransforms", "histories"))
+    total: int | None = Field(default=None, alias="totalSize")
+    next_url: str | None = Field(default=None, alias="nextPageUrl")
+
+
+class Definition(Shape):
+    name: Id
+    label: str | None = None
+    last_status: str | None = Field(default=None, alias="lastRunStatus")
+    refreshed_at: Time | None = Field(default=None, alias="lastRefreshDate")
+
+
+class Run(Shape):
+    status: str
+    started_at: Time | None = Field(default=None, alias="startTime")
+    ended_at: Time | None = Field(default=None, alias="endTime")
+    error: str | None = Field(default=None, alias="errorMessage")
+
+
+class DataCloud(Source[DataCloudConnection]):
+    name = "salesforce-data-cloud"
+    connection = DataCloudConnection
+
+    def connect(self) -> VendorApi:
+        url = self.settings.url
+        login = client_credentials(
+            f"{url}/services/oauth2/token", self.settings.client_id, self.settings.client_secret
+        )
+        return VendorApi(f"{url}/services/data/v63.0/ssot", login)
+
+    @cached_property
+    def definitions(self) -> dict[str, list[Definition]]:
+        return {kind: list(self._list(f"/data-{kind}", Definition)) for kind in ("streams", "transforms")}
+
+    def jobs(self) -> Iterator[JobReport]:
+        for kind, definitions in self.definitions.items():
+            for found in definitions:
+                yield JobReport(f"{kind}/{found.name}", name=found.label or found.name, group=kind)
+
+    def runs(self, window: Window) -> Iterator[Report]:
+        # A stream shows only its last run, which has no id.
+        for stream in window.unseen(self.definitions["streams"]):
+            status, at = _status(stream.last_status or ""), stream.refreshed_at
+            if status in ENDED:
+                yield RunReport(
+                    JobReport(f"streams/{stream.name}", group="streams"),
+                    f"{at.isoformat() if at else 'first'} {status}",
+                    at or window.until,
+                    status=status,
+                    error="The stream's last refresh failed." if status == "failed" else "",
+                )
+        for transform in self.definitions["transforms"]:
+            try:
+                history = self._list(f"/data-transforms/{segment(transform.name)}/run-history", Run)
+                recent = [
+                    (transform.name, run) for run in history if (run.ended_at or window.until) >= window.since
+                ]
+            except NotFound:
+                continue  # a streaming transform, or one deleted meanwhile
+            for name, run in window.unseen(reversed(recent)):
+                if began := run.started_at or run.ended_at:
+                    yield RunReport(
+                        JobReport(f"transforms/{name}", group="transforms"),
+                        began.isoformat(),
+                        run.ended_at or began,
+                        status=_status(run.status),
+                        started_at=run.started_at,
+                        ended_at=run.ended_at,
+                        error=run.error or "",
+                    )
+
+    def _list(self, path: str, shape: type[T]) -> Iterator[T]:
+        count = 0
+
+        def fetch(link: str | None) -> tuple[list[T], str | None]:
+            nonlocal count
+            page = self.api.get(self.api.path_of(link) if link else f"{path}?limit=200", Page[shape])  # type: ignore[valid-type]
+            count += len(page.items)
+            # The last page may name a next one too.
+            return page.items, page.next_url if page.total is None or count < page.total else None
+
+        return by_token(fetch)
+
+
+def _status(word: str) -> str:
+    return STATUSES.get(word.lower().replace("_", ""), word)

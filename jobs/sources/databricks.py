@@ -1,0 +1,255 @@
+"""Databricks, through the Jobs API 2.2."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from datetime import UTC, datetime, timedelta
+from itertools import chain
+from typing import Annotated, Any
+
+from pydantic import AliasPath, Field
+
+from jobs.formats.base import Count, Id, Shape
+from jobs.records import JobReport, Report, RunReport, StepReport, tag_text
+from jobs.sources.base import Hint, NotReady, Source, Window
+from jobs.statuses import ENDED, STEP_FAILED
+from jobs.vendors.api import VendorApi, VendorError, by_token
+from jobs.vendors.databricks import DatabricksLogin
+
+Milliseconds = Annotated[int, Field(ge=0, lt=10**14)]
+RESULTS = {
+    "SUCCESS": "success",
+    "SUCCESS_WITH_FAILURES": "success",
+    "FAILED": "failed",
+    "TIMEDOUT": "timed_out",
+    "CANCELED": "cancelled",
+    "UPSTREAM_FAILED": "upstream_failed",
+    **dict.fromkeys(
+        ["UPSTREAM_CANCELED", "EXCLUDED", "DISABLED", "MAXIMUM_CONCURRENT_RUNS_REACHED"], "skipped"
+    ),
+}
+# Any other code is one of an open list of failures.
+CODES = {
+    "SUCCESS": "success",
+    "SUCCESS_WITH_FAILURES": "success",
+    "USER_CANCELED": "cancelled",
+    "CANCELED": "timed_out",
+    **dict.fromkeys(["SKIPPED", "DISABLED", "MAX_CONCURRENT_RUNS_EXCEEDED"], "skipped"),
+}
+# A repair keeps its run's old start, which no listing finds, so runs that went badly are read again.
+REPAIRABLE_FOR = timedelta(days=7)
+MAX_REPAIRABLE = 500
+MAX_OUTPUTS_A_RUN = 20
+
+
+class Job(Shape):
+    job_id: Id
+    name: str = Field(default="", validation_alias=AliasPath("settings", "name"))
+    description: str = Field(default="", validation_alias=AliasPath("settings", "description"))
+    tags: dict[str, str] = Field(default={}, validation_alias=AliasPath("settings", "tags"))
+    pause: str = Field(default="", validation_alias=AliasPath("settings", "schedule", "pause_status"))
+    creator_user_name: str | None = None
+
+
+class Progress(Shape):
+    start_time: Milliseconds = 0
+    end_time: Milliseconds = 0
+    phase: str = Field(default="", validation_alias=AliasPath("status", "state"))
+    code: str = Field(default="", validation_alias=AliasPath("status", "termination_details", "code"))
+    message: str = Field(default="", validation_alias=AliasPath("status", "termination_details", "message"))
+    result: str = Field(default="", validation_alias=AliasPath("state", "result_state"))
+
+    @property
+    def outcome(self) -> str:
+        if self.phase != "TERMINATED":
+            return "queued" if self.phase in ("BLOCKED", "QUEUED", "WAITING") else "in_progress"
+        # The older field is the only one that tells a timeout from a cancel, or a failure from its victims.
+        return RESULTS.get(self.result) or CODES.get(self.code, "failed")
+
+
+class Task(Progress):
+    task_key: Id
+    run_id: Id
+    attempt_number: Count = 0
+    run_page_url: str = ""
+
+
+class Repair(Progress):
+    task_run_ids: list[str] = []
+
+
+class Run(Progress):
+    job_id: Id
+    run_id: Id
+    run_name: str = ""
+    run_page_url: str = ""
+    trigger: str = ""
+    parent: str = Field(default="", validation_alias=AliasPath("trigger_info", "run_id"))
+    tasks: list[Task] = []
+    repair_history: list[Repair] = []
+    has_more: bool = False
+    next_page_token: str | None = None
+
+    @property
+    def went_smoothly(self) -> bool:
+        is_green = self.outcome == "success" and not self.has_more
+        return is_green and not any(task.attempt_number or task.outcome in STEP_FAILED for task in self.tasks)
+
+
+class Page(Shape):
+    jobs: list[Job] = []
+    runs: list[Run] = []
+    next_page_token: str | None = None
+
+
+class Output(Shape):
+    error: str = ""
+
+
+class Event(Shape):
+    event_type: str
+    run_id: Id = Field(validation_alias=AliasPath("run", "run_id"))
+    parent_run_id: Id | None = Field(default=None, validation_alias=AliasPath("run", "parent_run_id"))
+    job: str = Field(default="", validation_alias=AliasPath("job", "name"))
+    task: Shape | None = None
+
+
+class Databricks(Source[DatabricksLogin]):
+    name = "databricks"
+    connection = DatabricksLogin
+
+    def connect(self) -> VendorApi:
+        return self.settings.api()
+
+    def jobs(self) -> Iterator[JobReport]:
+        for job in self._list("list", "jobs", limit=100):
+            yield JobReport(
+                job.job_id,
+                name=job.name,
+                tags=[tag_text(key, value) for key, value in job.tags.items()],
+                description=job.description,
+                url=f"{self.settings.url}/jobs/{job.job_id}",
+                owner=job.creator_user_name,
+                is_paused=job.pause == "PAUSED",
+            )
+
+    def runs(self, window: Window) -> Iterator[Report]:
+        # The listing filters on start time, so a run that outlasts a window is read again by its id.
+        watched: dict[str, int] = window.memory.setdefault("watched", {})
+        listing: dict[str, Any] = {"limit": 25, "expand_tasks": True, "run_type": "JOB_RUN"}
+        since, unlisted = int(window.since.timestamp() * 1000), set(watched)
+
+        def current() -> Iterator[Run]:
+            active = self._list("runs/list", "runs", active_only=True, **listing)
+            for run in chain(active, self._list("runs/list", "runs", start_time_from=since, **listing)):
+                unlisted.discard(run.run_id)
+                yield run
+            for run_id in sorted(unlisted):
+                try:
+                    yield self._run(run_id)
+                except VendorError as error:
+                    if error.status not in (400, 404):
+                        raise
+                    del watched[run_id]  # deleted
+
+        for run in window.unseen(
+            current(), lambda run: (run.run_id, run.end_time, [t.outcome for t in run.tasks])
+        ):
+            if not run.went_smoothly or run.run_id in watched:
+                run = self._run(run.run_id)
+            yield from self._reports(run, JobReport(run.job_id))
+            if run.outcome in ENDED and not any(task.outcome != "success" for task in [run, *run.tasks]):
+                watched.pop(run.run_id, None)
+            else:
+                watched[run.run_id] = run.end_time if run.outcome in ENDED else 0
+        oldest = (window.until - REPAIRABLE_FOR).timestamp() * 1000
+        repairable = sorted(
+            (run_id for run_id in watched if watched[run_id] > oldest), key=watched.__getitem__
+        )
+        kept = set(repairable[-MAX_REPAIRABLE:])
+        window.memory["watched"] = {key: ended for key, ended in watched.items() if not ended or key in kept}
+
+    def hints(self, body: bytes) -> list[Hint]:
+        event = Event.model_validate_json(body)
+        has_ended = event.event_type in ("jobs.on_failure", "jobs.on_success") and not event.task
+        run_id = event.parent_run_id if event.task and event.parent_run_id else event.run_id
+        return [{"run": run_id, "job": event.job, "has_ended": "yes" if has_ended else ""}]
+
+    def follow(self, hint: Hint) -> Iterator[Report]:
+        run = self._run(hint["run"])
+        *_, latest = self._reports(run, JobReport(run.job_id, name=hint["job"]))
+        yield latest
+        if hint["has_ended"] and run.outcome not in ENDED:
+            raise NotReady
+
+    def _list(self, path: str, items: str, **filters: Any) -> Iterator[Any]:
+        def fetch(token: str | None) -> tuple[list[Any], str | None]:
+            page = self.api.get(f"/api/2.2/jobs/{path}", Page, page_token=token, **filters)
+            return getattr(page, items), page.next_page_token
+
+        return by_token(fetch)
+
+    def _run(self, run_id: str) -> Run:
+        def fetch(token: str | None) -> tuple[list[Run], str | None]:
+            page = self.api.get(
+                "/api/2.2/jobs/runs/get", Run, run_id=run_id, include_history=True, page_token=token
+            )
+            return [page], page.next_page_token
+
+        run, *rest = by_token(fetch)
+        for page in rest:
+            run.tasks += page.tasks
+            run.repair_history += page.repair_history
+        return run
+
+    def _reports(self, run: Run, job: JobReport) -> Iterator[RunReport]:
+        """The original run is one attempt, and each repair another."""
+        repairs = run.repair_history if len(run.repair_history) > 1 else []
+        attempts: list[tuple[Progress, list[Task]]] = [
+            (repair, [task for task in run.tasks if task.run_id in repair.task_run_ids]) for repair in repairs
+        ]
+        for number, (attempt, tasks) in enumerate(attempts or [(run, run.tasks)]):
+            at = _time(attempt.end_time or attempt.start_time) or datetime.now(UTC)
+            yield RunReport(
+                job,
+                run.run_id,
+                at,
+                status=attempt.outcome,
+                attempt=f"repair {number}" if number else "",
+                started_at=_time(attempt.start_time),
+                ended_at=_time(attempt.end_time),
+                error=attempt.message,
+                url=run.run_page_url,
+                trigger=run.trigger.lower(),
+                parent=run.parent,
+                steps=self._steps(tasks, at),
+                defined_tasks=[task.task_key for task in run.tasks] or None,
+            )
+
+    def _steps(self, tasks: list[Task], at: datetime) -> list[StepReport]:
+        latest = {task.task_key: task for task in sorted(tasks, key=lambda task: task.attempt_number)}
+        failed = [key for key, task in latest.items() if task.outcome in STEP_FAILED]
+        errors = {key: self._error(latest[key]) for key in failed[:MAX_OUTPUTS_A_RUN]}
+        return [
+            StepReport(
+                key,
+                task.outcome,
+                _time(task.end_time) or at,
+                try_number=task.attempt_number + 1,
+                last_try="likely",
+                started_at=_time(task.start_time),
+                ended_at=_time(task.end_time),
+                error=errors.get(key) or (task.message if key in failed else ""),
+                url=task.run_page_url,
+                external_id=task.run_id,
+            )
+            for key, task in latest.items()
+        ]
+
+    def _error(self, task: Task) -> str:
+        with suppress(VendorError):
+            return self.api.get("/api/2.2/jobs/runs/get-output", Output, run_id=task.run_id).error
+        return ""
+
+
+def _time(milliseconds: int) -> datetime | None:
+    return datetime.fromtimestamp(milliseconds / 1000, UTC) if milliseconds else None

@@ -1,0 +1,226 @@
+"""Google Cloud Dataform. A job is a workflow configuration."""
+
+from base64 import b64decode
+from collections.abc import Iterator
+from contextlib import suppress
+from datetime import UTC, datetime
+from functools import cached_property
+from typing import Any, Generic, TypeVar
+
+from pydantic import AliasChoices, AliasPath, Field
+
+from jobs.formats.base import Id, Shape, Time
+from jobs.records import JobReport, Report, RunReport, StepReport
+from jobs.sources.base import Hint, Hook, NotReady, Source, Window
+from jobs.sources.pubsub import verify_push
+from jobs.statuses import ENDED
+from jobs.vendors.api import NotFound, VendorApi, by_token, segment
+from jobs.vendors.connection import BaseUrl
+from jobs.vendors.google import GoogleLogin
+
+T = TypeVar("T")
+STATUSES = {
+    "SUCCEEDED": "success",
+    "RUNNING": "in_progress",
+    "CANCELING": "cancelling",
+    "PENDING": "queued",
+    "DISABLED": "skipped",
+}
+UNSCHEDULED = "(no configuration)"
+
+
+class DataformConnection(GoogleLogin):
+    project: str = Field(title="Project ID")
+    location: str = Field(examples=["us-central1"])
+    repository: str = Field(default="", description="Every repository in the location, if empty.")
+    push_account: str = Field(
+        default="",
+        title="Pub/Sub's service account",
+        description="The mail address that the push subscription authenticates as, if it does.",
+    )
+    api_url: BaseUrl = Field(default="https://dataform.googleapis.com", title="API address")
+
+
+class Page(Shape, Generic[T]):
+    items: list[T] = Field(
+        default=[],
+        validation_alias=AliasChoices(
+            "repositories", "workflowConfigs", "workflowInvocations", "workflowInvocationActions"
+        ),
+    )
+    token: str | None = Field(default=None, alias="nextPageToken")
+
+
+class Resource(Shape):
+    name: Id
+
+    @property
+    def id(self) -> str:
+        return self.name.rpartition("/")[2]
+
+
+class Launch(Shape):
+    at: Time = Field(alias="executionTime")
+    error: str | None = Field(default=None, validation_alias=AliasPath("errorStatus", "message"))
+
+
+class Config(Resource):
+    cron: str = Field(default="", alias="cronSchedule")
+    time_zone: str = Field(default="", alias="timeZone")
+    disabled: bool = False
+    launches: list[Launch] = Field(default=[], alias="recentScheduledExecutionRecords")
+
+
+class Timed(Shape):
+    state: str = "PENDING"
+    started_at: Time | None = Field(default=None, validation_alias=AliasPath("invocationTiming", "startTime"))
+    ended_at: Time | None = Field(default=None, validation_alias=AliasPath("invocationTiming", "endTime"))
+
+    @property
+    def outcome(self) -> str:
+        return STATUSES.get(self.state, self.state.lower())
+
+
+class Invocation(Resource, Timed):
+    config: str = Field(default=UNSCHEDULED, alias="workflowConfig")
+
+
+class Action(Timed):
+    target: dict[str, str]
+    error: str = Field(default="", alias="failureReason")
+
+
+class Push(Shape):
+    data: str = Field(validation_alias=AliasPath("message", "data"))
+
+
+class LogEntry(Shape):
+    run: Id = Field(validation_alias=AliasPath("jsonPayload", "workflowInvocationId"))
+    repository: Id = Field(validation_alias=AliasPath("resource", "labels", "repository_id"))
+
+
+class Dataform(Source[DataformConnection]):
+    name = "gcp-dataform"
+    connection = DataformConnection
+
+    def connect(self) -> VendorApi:
+        place = f"projects/{segment(self.settings.project)}/locations/{segment(self.settings.location)}"
+        return VendorApi(f"{self.settings.api_url}/v1/{place}/repositories", self.settings.login())
+
+    @cached_property
+    def configs(self) -> dict[str, list[Config]]:
+        """By repository."""
+        named = self.settings.repository
+        repositories = [named] if named else [found.id for found in self._list("", Resource)]
+        return {name: list(self._list(f"/{segment(name)}/workflowConfigs", Config)) for name in repositories}
+
+    def jobs(self) -> Iterator[JobReport]:
+        for repository, configs in self.configs.items():
+            for config in configs:
+                yield _job(
+                    repository,
+                    config.id,
+                    is_paused=config.disabled,
+                    schedule={"cron": config.cron, "timezone": config.time_zone},
+                    url=self._link(repository, "release-scheduling"),
+                )
+
+    def runs(self, window: Window) -> Iterator[Report]:
+        for repository, configs in self.configs.items():
+            # The listing filters on start time, so a run that outlasts a window is read again by its id.
+            unfinished: dict[str, bool] = window.memory.setdefault(f"unfinished in {repository}", {})
+            for run in window.unseen(self._current(repository, window.since, unfinished)):
+                is_plain_history = run.outcome == "success" and window.is_history(run.ended_at)
+                yield self._report(repository, run, run.outcome in ENDED and not is_plain_history)
+                if run.outcome not in ENDED:
+                    unfinished[run.id] = True
+                else:
+                    unfinished.pop(run.id, None)
+            # A schedule that cannot start leaves no invocation.
+            for config in configs:
+                for launch in config.launches:
+                    if launch.error and launch.at >= window.since:
+                        run_id = f"schedule {launch.at.isoformat()}"
+                        yield RunReport(
+                            _job(repository, config.id), run_id, launch.at, "failed", error=launch.error
+                        )
+
+    @property
+    def signs_webhooks(self) -> bool:
+        return bool(self.settings.push_account)
+
+    def verify(self, hook: Hook) -> dict[str, Any]:
+        if not self.signs_webhooks:
+            return super().verify(hook)
+        verify_push(hook, self.settings.push_account)
+        return {}
+
+    def hints(self, body: bytes) -> list[Hint]:
+        entry = LogEntry.model_validate_json(b64decode(Push.model_validate_json(body).data))
+        return [entry.model_dump()] if self.settings.repository in ("", entry.repository) else []
+
+    def follow(self, hint: Hint) -> Iterator[Report]:
+        run = self.api.get(_path(hint["repository"], hint["run"]), Invocation)
+        if run.outcome not in ENDED:
+            raise NotReady
+        yield self._report(hint["repository"], run, with_steps=True)
+
+    def _current(self, repository: str, since: datetime, unfinished: dict[str, bool]) -> Iterator[Invocation]:
+        unlisted, started = set(unfinished), f"invocation_timing.start_time.seconds > {since.timestamp():.0f}"
+        for run in self._list(f"/{segment(repository)}/workflowInvocations", Invocation, filter=started):
+            unlisted.discard(run.id)
+            yield run
+        for run_id in sorted(unlisted):
+            try:
+                yield self.api.get(_path(repository, run_id), Invocation)
+            except NotFound:
+                del unfinished[run_id]
+
+    def _list(self, path: str, shape: type[T], **filters: str) -> Iterator[T]:
+        def fetch(token: str | None) -> tuple[list[T], str | None]:
+            page = self.api.get(path, Page[shape], pageSize=500, pageToken=token, **filters)  # type: ignore[valid-type]
+            return page.items, page.token
+
+        return by_token(fetch)
+
+    def _report(self, repository: str, run: Invocation, with_steps: bool) -> RunReport:
+        at, actions = run.ended_at or run.started_at or datetime.now(UTC), []
+        if with_steps:
+            with suppress(NotFound):
+                actions = list(self._list(f"{_path(repository, run.id)}:query", Action))
+        return RunReport(
+            _job(repository, run.config.rpartition("/")[2] or UNSCHEDULED),
+            run.id,
+            at,
+            status=run.outcome,
+            started_at=run.started_at,
+            ended_at=run.ended_at,
+            url=self._link(repository, f"workflows/{segment(run.id)}"),
+            steps=[_step(action, at) for action in actions],
+        )
+
+    def _link(self, repository: str, page: str) -> str:
+        place = f"locations/{segment(self.settings.location)}/repositories/{segment(repository)}"
+        return f"https://console.cloud.google.com/bigquery/dataform/{place}/{page}?project={segment(self.settings.project)}"
+
+
+def _path(repository: str, run_id: str) -> str:
+    return f"/{segment(repository)}/workflowInvocations/{segment(run_id)}"
+
+
+def _job(repository: str, config: str, **details: Any) -> JobReport:
+    return JobReport(f"{repository}/{config}", name=config, group=repository, **details)
+
+
+def _step(action: Action, at: datetime) -> StepReport:
+    database, schema, name = (action.target.get(part, "") for part in ("database", "schema", "name"))
+    return StepReport(
+        f"{database}.{schema}.{name}",
+        action.outcome,
+        action.ended_at or at,
+        name=name,
+        started_at=action.started_at,
+        ended_at=action.ended_at,
+        error=action.error,
+        table=f"{database}:{schema}.{name}",
+    )

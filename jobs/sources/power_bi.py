@@ -1,0 +1,96 @@
+"""Power BI's dataflows. A run is a refresh, for which the API gives no error text."""
+
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Generic, TypeVar
+
+from pydantic import AliasChoices, Field
+
+from jobs.formats.base import Id, Shape, Time
+from jobs.records import JobReport, Report, RunReport
+from jobs.sources.base import Source, Window
+from jobs.vendors.api import NotFound, VendorApi, segment
+from jobs.vendors.connection import BaseUrl
+from jobs.vendors.logins import EntraLogin
+
+T = TypeVar("T")
+SCOPE = "https://analysis.windows.net/powerbi/api/.default"
+STATUSES = {"Completed": "success", "InProgress": "in_progress", "NotStarted": "queued"}
+
+
+class PowerBiConnection(EntraLogin):
+    workspace_id: str = Field(
+        default="", title="Workspace ID", description="Every workspace that the application is in, if empty."
+    )
+    api_url: BaseUrl = Field(default="https://api.powerbi.com", title="API address")
+
+
+class Listing(Shape, Generic[T]):
+    value: list[T]
+
+
+class Item(Shape):
+    id: Id = Field(validation_alias=AliasChoices("objectId", "id"))
+    name: str = ""
+    description: str | None = None
+    owner: str | None = Field(default=None, alias="configuredBy")
+
+
+class Refresh(Shape):
+    id: Id
+    status: str = "unknown"
+    trigger: str | None = Field(default=None, alias="refreshType")
+    started_at: Time | None = Field(default=None, alias="startTime")
+    ended_at: Time | None = Field(default=None, alias="endTime")
+
+
+class PowerBi(Source[PowerBiConnection]):
+    name = "power-bi-dataflow"
+    connection = PowerBiConnection
+
+    def connect(self) -> VendorApi:
+        return VendorApi(f"{self.settings.api_url}/v1.0/myorg/groups", self.settings.login(SCOPE))
+
+    @cached_property
+    def dataflows(self) -> dict[str, Item]:
+        """By their paths."""
+        named = self.settings.workspace_id
+        workspaces = [named] if named else [found.id for found in self.api.get("", Listing[Item]).value]
+        return {
+            f"/{workspace}/dataflows/{segment(dataflow.id)}": dataflow
+            for workspace in map(segment, workspaces)
+            for dataflow in self.api.get(f"/{workspace}/dataflows", Listing[Item]).value
+        }
+
+    def jobs(self) -> Iterator[JobReport]:
+        for path, flow in self.dataflows.items():
+            yield JobReport(
+                flow.id, name=flow.name, description=flow.description, owner=flow.owner, url=_link(path)
+            )
+
+    def runs(self, window: Window) -> Iterator[Report]:
+        for path, flow in self.dataflows.items():
+            try:
+                refreshes = self.api.get(f"{path}/transactions", Listing[Refresh]).value
+            except NotFound:
+                continue  # deleted meanwhile
+            recent = [run for run in reversed(refreshes) if (run.ended_at or window.until) >= window.since]
+            for run in window.unseen(recent):
+                status = STATUSES.get(run.status, run.status)
+                yield RunReport(
+                    JobReport(flow.id),
+                    run.id,
+                    run.ended_at or run.started_at or window.until,
+                    status=status,
+                    started_at=run.started_at,
+                    ended_at=run.ended_at,
+                    error="The refresh failed. Its history in Power BI says why."
+                    if status == "Failed"
+                    else "",
+                    url=_link(path),
+                    trigger=(run.trigger or "").lower(),
+                )
+
+
+def _link(path: str) -> str:
+    return f"https://app.powerbi.com/groups{path}"

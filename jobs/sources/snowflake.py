@@ -1,0 +1,194 @@
+"""Snowflake's tasks. Each task is a job, and each graph run that it takes part in is a run."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from datetime import UTC, datetime, timedelta
+from functools import cached_property
+from typing import Any
+
+from pydantic import AliasPath, Field, RootModel, ValidationError
+
+from jobs.formats.base import Id, Shape, Time
+from jobs.records import JobReport, Report, RunReport, tag_text
+from jobs.sources.base import Hook, Source, Window
+from jobs.sources.pubsub import verify_push
+from jobs.sources.sns import TOPIC, verify_message
+from jobs.vendors.api import VendorError
+from jobs.vendors.snowflake import SnowflakeLogin, SnowflakeSession
+
+STATUSES = {"SUCCEEDED": "success", "EXECUTING": "in_progress", "FAILED_AND_AUTO_SUSPENDED": "failed"}
+MAX_ROWS = 10_000
+# The function refuses a range that starts more than seven days back.
+RECENT = timedelta(days=7) - timedelta(hours=1)
+COLUMNS = (
+    "database_name, schema_name, name, state, error_message, graph_run_group_id, attempt_number, "
+    "scheduled_time, query_start_time, completed_time"
+)
+RECENT_RUNS = (
+    f"SELECT {COLUMNS} FROM TABLE(snowflake.information_schema.task_history("
+    "SCHEDULED_TIME_RANGE_START => TO_TIMESTAMP_LTZ({start}, 3), "
+    f"SCHEDULED_TIME_RANGE_END => TO_TIMESTAMP_LTZ({{end}}, 3), RESULT_LIMIT => {MAX_ROWS}))"
+)
+OLDER_RUNS = (
+    f"SELECT {COLUMNS} FROM snowflake.account_usage.task_history "
+    "WHERE scheduled_time BETWEEN TO_TIMESTAMP_LTZ({start}, 3) AND TO_TIMESTAMP_LTZ({end}, 3)"
+)
+TAGS = (
+    "SELECT object_database, object_schema, object_name, tag_name, tag_value "
+    "FROM snowflake.account_usage.tag_references WHERE domain = 'TASK' AND object_deleted IS NULL"
+)
+
+
+class SnowflakeConnection(SnowflakeLogin):
+    sns_topic: str | None = Field(
+        default=None, title="SNS topic", description="On AWS: the ARN that errors are sent to.", pattern=TOPIC
+    )
+    push_account: str = Field(
+        default="",
+        title="Pub/Sub's service account",
+        description="On Google Cloud: the mail address that the push subscription authenticates as, if it does.",
+    )
+
+
+class Named(Shape):
+    # Null where the role lacks USAGE on them.
+    database_name: str | None = None
+    schema_name: str | None = None
+    name: Id
+
+    def job(self, **details: Any) -> JobReport:
+        place = f"{self.database_name or ''}.{self.schema_name or ''}"
+        return JobReport(f"{place}.{self.name}", name=self.name, group=place, **details)
+
+
+class Task(Named):
+    state: str | None = None
+    owner: str | None = None
+    comment: str | None = None
+
+
+class Run(Named):
+    state: str
+    error_message: str | None = None
+    graph_run_group_id: str | None = None
+    attempt_number: int | None = None
+    scheduled_time: Time
+    query_start_time: Time | None = None
+    completed_time: Time | None = None
+
+
+class EventGridHandshake(Shape):
+    code: str = Field(validation_alias=AliasPath("data", "validationCode"))
+
+
+class Snowflake(Source[SnowflakeConnection]):
+    name = "snowflake"
+    connection = SnowflakeConnection
+
+    @cached_property
+    def session(self) -> SnowflakeSession:
+        return self.settings.session()
+
+    def jobs(self) -> Iterator[JobReport]:
+        tasks, tags = (
+            [Task.model_validate(row) for row in self.session.rows("SHOW TASKS IN ACCOUNT")],
+            self._tags(),
+        )
+        for task in tasks:
+            yield task.job(
+                tags=None
+                if tags is None
+                else tags.get((task.database_name, task.schema_name, task.name), []),
+                description=task.comment or "",
+                owner=task.owner,
+                is_paused=task.state == "suspended",
+            )
+
+    def runs(self, window: Window) -> Iterator[Report]:
+        # History filters on scheduled time, so the window opens at the oldest run that was unfinished.
+        since = min(window.since, datetime.fromtimestamp(window.memory.get("unfinished", 2**32), UTC))
+        oldest, unfinished = window.until - RECENT, window.until
+        spans = [self._history(max(since, oldest), window.until)]
+        if since < oldest and not window.history_until:
+            spans.insert(0, self._older_history(since, oldest))
+
+        def started() -> Iterator[Run]:
+            nonlocal unfinished
+            for span in spans:
+                for run in span:
+                    if not run.completed_time:
+                        unfinished = min(unfinished, run.scheduled_time)
+                    if run.state != "SCHEDULED":
+                        yield run
+
+        for run in window.unseen(started()):
+            stopped = " Snowflake has suspended the task." if run.state.endswith("SUSPENDED") else ""
+            yield RunReport(
+                run.job(),
+                run.graph_run_group_id or run.scheduled_time.isoformat(),
+                run.completed_time or run.query_start_time or run.scheduled_time,
+                status=STATUSES.get(run.state, run.state),
+                attempt=str(run.attempt_number) if (run.attempt_number or 1) > 1 else "",
+                started_at=run.query_start_time,
+                ended_at=run.completed_time,
+                error=(run.error_message or "") + stopped,
+            )
+        window.memory["unfinished"] = unfinished.timestamp() - 1
+
+    @property
+    def signs_webhooks(self) -> bool:
+        return bool(self.settings.sns_topic or self.settings.push_account)
+
+    def verify(self, hook: Hook) -> dict[str, Any]:
+        if self.settings.sns_topic:
+            kind = verify_message(hook.body, self.settings.sns_topic)
+            return {} if kind == "Notification" else {"received": kind}
+        if self.settings.push_account:
+            verify_push(hook, self.settings.push_account)
+            return {}
+        hook.require_token()
+        with suppress(ValidationError, IndexError):
+            return {
+                "validationResponse": RootModel[list[EventGridHandshake]]
+                .model_validate_json(hook.body)
+                .root[0]
+                .code
+            }
+        return {}
+
+    def _tags(self) -> dict[tuple[Any, ...], list[str]] | None:
+        """None if they cannot be read, which takes a grant that runs do not need."""
+        tags: dict[tuple[Any, ...], list[str]] = {}
+        try:
+            for row in self.session.rows(TAGS):
+                task = (row["object_database"], row["object_schema"], row["object_name"])
+                tags.setdefault(task, []).append(tag_text(row["tag_name"], row["tag_value"]))
+        except VendorError:
+            return None
+        return tags
+
+    def _rows(self, query: str, start: datetime, end: datetime) -> Iterator[Run]:
+        rows = self.session.rows(
+            query.format(start=int(start.timestamp() * 1000), end=int(end.timestamp() * 1000))
+        )
+        return map(Run.model_validate, rows)
+
+    def _history(self, start: datetime, end: datetime) -> Iterator[Run]:
+        """The function has no paging, so a range that fills it is split."""
+        runs = list(self._rows(RECENT_RUNS, start, end))
+        if len(runs) < MAX_ROWS:
+            yield from sorted(runs, key=lambda run: run.scheduled_time)
+            return
+        if end - start < timedelta(seconds=1):
+            raise VendorError(f"More than {MAX_ROWS:,} tasks were scheduled in one second.")
+        del runs
+        yield from self._history(start, start + (end - start) / 2)
+        yield from self._history(start + (end - start) / 2, end)
+
+    def _older_history(self, start: datetime, end: datetime) -> Iterator[Run]:
+        """After more than a week's gap. Without the grant for it, newer runs must still be collected."""
+        try:
+            yield from self._rows(OLDER_RUNS, start, end)
+        except VendorError as error:
+            if error.status != 422:
+                raise

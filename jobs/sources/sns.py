@@ -1,0 +1,65 @@
+"""Checks Amazon SNS's signature, and confirms its subscriptions."""
+
+import re
+from base64 import b64decode
+from functools import lru_cache
+from typing import Literal
+
+from cryptography import x509
+from cryptography.exceptions import InvalidSignature
+from cryptography.hazmat.primitives import hashes
+from cryptography.hazmat.primitives.asymmetric.padding import PKCS1v15
+from cryptography.hazmat.primitives.asymmetric.rsa import RSAPublicKey
+from pydantic import BaseModel, ConfigDict
+
+from jobs.sources.base import Unverified
+from jobs.vendors.api import NotFound, VendorApi
+
+TOPIC = r"^arn:aws[a-z-]*:sns:[a-z0-9-]+:\d{12}:[\w.-]+$"
+SIGNED = ("Message", "MessageId", "Subject", "SubscribeURL", "Timestamp", "Token", "TopicArn", "Type")
+
+
+class _Message(BaseModel):
+    model_config = ConfigDict(extra="allow")
+
+    Type: str
+    TopicArn: str
+    Signature: str
+    SignatureVersion: Literal["1", "2"]
+    SigningCertURL: str
+    Token: str | None = None
+
+
+def verify_message(body: bytes, topic: str) -> str:
+    """Returns the message's type, having confirmed it if it is a subscription."""
+    try:
+        message = _Message.model_validate_json(body)
+        # Before anything is fetched, since the body names the address.
+        path = message.SigningCertURL.removeprefix(regional_url(topic))
+        if message.TopicArn != topic or not re.fullmatch(r"/[\w-]+\.pem", path):
+            raise Unverified("The message is not from the integration's SNS topic.")
+        fields = message.model_dump()
+        text = "".join(f"{name}\n{fields[name]}\n" for name in SIGNED if fields.get(name) is not None)
+        digest = hashes.SHA1() if message.SignatureVersion == "1" else hashes.SHA256()
+        _public_key(regional_url(topic) + path).verify(
+            b64decode(message.Signature), text.encode(), PKCS1v15(), digest
+        )
+    except (ValueError, InvalidSignature, NotFound):
+        raise Unverified("The message does not carry SNS's signature.") from None
+    if message.Type == "SubscriptionConfirmation":
+        confirmation = {"Action": "ConfirmSubscription", "TopicArn": topic, "Token": message.Token}
+        VendorApi(regional_url(topic)).send("GET", "/", params=confirmation)
+    return message.Type
+
+
+def regional_url(topic: str) -> str:
+    _, partition, _, region, *_ = topic.split(":")
+    return f"https://sns.{region}.amazonaws.com{'.cn' if partition == 'aws-cn' else ''}"
+
+
+@lru_cache(16)
+def _public_key(url: str) -> RSAPublicKey:
+    key = x509.load_pem_x509_certificate(VendorApi(url).send("GET", "").content).public_key()
+    if not isinstance(key, RSAPublicKey):
+        raise ValueError("Not an RSA key")
+    return key

@@ -1,0 +1,106 @@
+"""Notices when an integration's failures could no longer reach us, and says so once."""
+
+from datetime import datetime, timedelta
+from itertools import pairwise
+from uuid import UUID
+
+from django.db import transaction
+from django.db.models import Max
+from django.utils import timezone
+from django.utils.timesince import timesince
+
+from access.links import absolute
+from audiences.message import Link, Message
+from audiences.outbox import tell
+from jobs.models import Integration, Job, Run
+from jobs.models.source_state import SourceState
+from monitors.models import Monitor
+from pipeline.pulses import running_since
+
+PROBLEMS_TO_GO_BLIND = 3
+LEARNED_FROM = timedelta(days=15)
+LEAST_KNOWN = timedelta(days=3)
+LEAST_SILENCE = timedelta(hours=3)
+SILENT = "Nothing has been heard"
+
+
+def check_all() -> None:
+    for integration_id in Integration.objects.values_list("pk", flat=True):
+        check_sight(integration_id)
+
+
+def check_sight(integration_id: UUID) -> None:
+    integration = Integration.objects.defer("settings").filter(pk=integration_id).first()
+    if integration is None:
+        return
+    state = SourceState.objects.defer("memory").get_or_create(integration=integration)[0]
+    is_failing = state.credentials_refused or state.problems_in_a_row >= PROBLEMS_TO_GO_BLIND
+    # Once blind, any problem keeps it so: a refusal that turns into a timeout is no recovery.
+    cause = (
+        state.problem if is_failing or (state.blind_since and state.problem) else _silence(integration, state)
+    )
+    if cause == state.blind_cause:
+        return
+    since = (state.blind_since or timezone.now()) if cause else None
+    with transaction.atomic():
+        unchanged = SourceState.objects.filter(pk=state.pk, blind_since=state.blind_since)
+        if unchanged.update(blind_cause=cause, blind_since=since) and since != state.blind_since:
+            topic = f"blind {integration.pk} {since or state.blind_since}"
+            tell(
+                _audiences(integration), _notice(integration, cause), topic=topic, sequence=0 if cause else 1
+            )
+
+
+def _silence(integration: Integration, state: SourceState) -> str:
+    last_run = Job.objects.filter(integration=integration).aggregate(at=Max("last_run_at"))["at"]
+    heard = max(filter(None, (last_run, integration.last_push_at)), default=None)
+    if heard is None:
+        return ""
+    if state.blind_since and state.blind_cause.startswith(SILENT):
+        return state.blind_cause if heard < state.blind_since - LEAST_SILENCE else ""
+    # What was pushed while we were down is lost, and what ran since the last collection is not known yet.
+    quiet = (
+        (state.cursor or heard) - heard
+        if state.every_minutes
+        else timezone.now() - max(heard, running_since())
+    )
+    if (
+        quiet < LEAST_SILENCE
+        or not (gap := _longest_gap(integration, heard))
+        or quiet < 2 * gap + timedelta(hours=1)
+    ):
+        return ""
+    usual = timesince(heard - gap, heard).replace("\xa0", " ")
+    return f"{SILENT} since {heard:%d %b, %H:%M} UTC. Before that, the longest gap between runs was {usual}."
+
+
+def _longest_gap(integration: Integration, until: datetime) -> timedelta | None:
+    """None until there are enough runs to know what is usual."""
+    runs = Run.objects.filter(job__integration=integration, started_at__gte=until - LEARNED_FROM)
+    hours = list(runs.datetimes("started_at", "hour"))
+    if len(hours) < 4 or hours[-1] - hours[0] < LEAST_KNOWN:
+        return None
+    return max(later - earlier for earlier, later in pairwise(hours))
+
+
+def _audiences(integration: Integration) -> set[UUID]:
+    monitors = Monitor.objects.filter(integration=integration, status=Monitor.Status.ENABLED)
+    return {
+        audience.pk
+        for monitor in monitors.prefetch_related("audiences", "failure_audiences")
+        for audience in monitor.failure_audiences.all() or monitor.audiences.all()
+    }
+
+
+def _notice(integration: Integration, cause: str) -> Message:
+    return Message(
+        type="integration.blind" if cause else "integration.recovered",
+        title=f"Tocsin cannot see {integration.name}" if cause else f"Tocsin sees {integration.name} again",
+        summary=f"{cause} Failures may go unnoticed until this ends."
+        if cause
+        else "Its jobs are watched as before.",
+        links=[Link(label="Open the integration", url=absolute(integration.get_absolute_url()))],
+        severity="error" if cause else "info",
+        action="page" if cause else "resolve",
+        data={"integration": {"id": str(integration.pk), "name": integration.name}, "cause": cause},
+    )

@@ -1,0 +1,131 @@
+"""Follows cues, on a thread for each integration, so that none waits for another's slow source."""
+
+import logging
+from datetime import timedelta
+from threading import Thread
+from typing import TYPE_CHECKING
+from uuid import UUID
+
+from django.db import connection
+from django.db.models import QuerySet
+from django.utils import timezone
+
+from access.revision import until_edited
+from jobs.collecting import add_cues, cue_for
+from jobs.integrating import source_of
+from jobs.models import Integration
+from jobs.models.source_state import Cue, SourceState
+from jobs.records import RunReport
+from jobs.sources.base import NotReady
+from jobs.statuses import STEP_FAILED
+from jobs.vendors.api import VendorError
+from pipeline.collection.collector import collect
+from pipeline.collection.shipping import Shipment
+
+if TYPE_CHECKING:
+    from pipeline.drain import Batch
+
+logger = logging.getLogger(__name__)
+
+# After the last, the next collection finds the run.
+RETRY_SECONDS = (1, 3, 10, 30, 60, 120, 300)
+BUSY_SECONDS = 2
+LEASE = timedelta(minutes=3)
+
+_threads: dict[tuple[UUID, bool], Thread] = {}
+
+
+def start_due() -> None:
+    for integration_id, hint in _due().values_list("integration", "hint"):
+        # A whole collection has a thread of its own, since a look at one run should not wait for it.
+        lane = (integration_id, not hint)
+        if lane not in _threads or not _threads[lane].is_alive():
+            _threads[lane] = Thread(target=_work, args=lane, daemon=True)
+            _threads[lane].start()
+
+
+def follow_due(integration_id: UUID | None = None, whole: bool | None = None) -> None:
+    """Follows the cues that are due now: all, or those of one thread."""
+    due = _due().filter(integration=integration_id) if integration_id else _due()
+    for cue in due.order_by("due_at"):
+        leased_until = timezone.now() + LEASE
+        row = Cue.objects.filter(pk=cue.pk)
+        if whole in (None, not cue.hint) and row.filter(due_at=cue.due_at).update(
+            due_at=leased_until, is_waiting=True, tries=cue.tries + 1
+        ):
+            wait = _follow(cue)
+            # A cue that was given again meanwhile stays, as it may speak of something newer.
+            ours = row.filter(due_at=leased_until)
+            if wait is None:
+                ours.delete()
+            else:
+                ours.update(due_at=timezone.now() + timedelta(seconds=wait), is_waiting=not cue.hint)
+
+
+def cue_doubtful_tries(batch: "Batch") -> None:
+    """OpenLineage does not say whether Airflow will retry a failed try. Airflow's API does."""
+    doubtful = [
+        (change.arrival.integration.pk, report, step)
+        for change in batch.changes
+        if change.arrival.integration.type == "airflow"
+        and isinstance(report := change.arrival.report, RunReport)
+        for step in report.steps
+        if step.last_try != "yes" and step.status in STEP_FAILED and change.run and not change.run.has_ended
+    ]
+    connected = _connected() if doubtful else set()
+    add_cues(
+        [
+            cue_for(
+                integration_id,
+                {
+                    "dag": report.job.source_id,
+                    "run": report.source_id,
+                    "task": step.source_id,
+                    "index": str(step.index),
+                    "try": str(step.try_number),
+                    "has_error": "yes" if step.error else "",
+                },
+            )
+            for integration_id, report, step in doubtful
+            if integration_id in connected
+        ]
+    )
+
+
+def _due() -> QuerySet[Cue]:
+    return Cue.objects.filter(due_at__lte=timezone.now())
+
+
+def _work(integration_id: UUID, whole: bool) -> None:
+    try:
+        follow_due(integration_id, whole)
+    except Exception:
+        logger.exception("Following a cue raised")
+    finally:
+        connection.close()
+
+
+def _follow(cue: Cue) -> float | None:
+    """Returns the seconds after which to try again, if that is needed."""
+    if not cue.hint:
+        return None if collect(cue.integration_id) else BUSY_SECONDS
+    if cue.tries > len(RETRY_SECONDS) or not (
+        source := source_of(Integration.objects.get(pk=cue.integration_id))
+    ):
+        return None
+    try:
+        with Shipment(cue.integration_id, lambda _: "push") as shipment:
+            for report in source.follow(cue.hint):
+                shipment.add(report)
+    except (NotReady, VendorError) as error:
+        if cue.tries < len(RETRY_SECONDS):
+            return RETRY_SECONDS[cue.tries]
+        if isinstance(error, VendorError):
+            # A collection shows the cause, if it lasts.
+            add_cues([cue_for(cue.integration_id, {})])
+    return None
+
+
+@until_edited
+def _connected() -> set[UUID]:
+    return set(SourceState.objects.filter(every_minutes__isnull=False).values_list("integration", flat=True))

@@ -1,0 +1,105 @@
+"""`tocsin run`: reports any command's start and end."""
+
+import os
+import select
+import subprocess
+import sys
+import time
+from contextlib import suppress
+from datetime import UTC, datetime
+from typing import IO, Any
+from uuid import uuid4
+
+import click
+
+from tocsin.client.child import Child
+from tocsin.client.parent import parent_run
+from tocsin.client.spool import Spool
+
+TAIL_BYTES = 6000
+TAIL_LINES = 40
+# How long output is still passed on once the command has ended, for what it left running.
+LAST_OUTPUT_SECONDS = 1
+
+
+@click.command(context_settings={"allow_interspersed_args": False})
+@click.option("--job", required=True, help="The job's name.")
+@click.option("--tag", "tags", multiple=True, help="A tag, such as tier:gold. May be repeated.")
+@click.argument("command", nargs=-1, required=True, type=click.UNPROCESSED)
+def run(job: str, tags: tuple[str, ...], command: tuple[str, ...]) -> None:
+    """Run COMMAND, report how it went, and exit with its code."""
+    started, job = _now(), _as_text(job)
+    event = {
+        "job_source_id": job,
+        "run_source_id": str(uuid4()),
+        "start_time": started,
+        "triggered_by_run_source_id": parent_run(),
+    }
+    with Spool() as spool, Child(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as child:
+        if tags:
+            asset = {
+                "job_source_id": job,
+                "name": job,
+                "properties": [{"key": _as_text(tag)} for tag in tags],
+            }
+            spool.put("/ingest/v1/etl/metadata", {"events": [{"etl_asset": asset}]})
+        spool.put(
+            "/ingest/v1/etl/runs", {"events": [{**event, "status": "in_progress", "event_time": started}]}
+        )
+        tail = _pass_output_on(child)
+        code, ended = child.wait(), _now()
+        ending: dict[str, Any] = {"status": "success", "event_time": ended, "end_time": ended}
+        if code:
+            # Ctrl-C is a person's cancel. Any other signal may be a scheduler's timeout.
+            ending["status"] = (
+                "cancelled" if child.stopped_by and child.stopped_by.name == "SIGINT" else "failed"
+            )
+            ending["error"] = {"message": f"{_as_text(child.ending)}\n{tail}"}
+        spool.put("/ingest/v1/etl/runs", {"events": [{**event, **ending}]})
+    sys.exit(code)
+
+
+def _pass_output_on(child: Child) -> str:
+    """Copies both streams as they come, and returns their last lines."""
+    if not (child.process and child.process.stdout and child.process.stderr):
+        return ""
+    targets = {child.process.stdout: 1, child.process.stderr: 2}
+    tail, patience = b"", float(LAST_OUTPUT_SECONDS)
+    while targets and patience > 0:
+        has_ended, before = child.wait(0) is not None, time.monotonic()
+        ready = select.select(list(targets), [], [], 0.2)[0]
+        # Time spent writing does not count, so that a slow reader loses nothing.
+        patience -= max(time.monotonic() - before, 0.01) if has_ended else 0
+        for pipe in ready:
+            chunk = os.read(pipe.fileno(), 2**16)
+            tail = (tail + chunk)[-TAIL_BYTES:]
+            if not chunk or not _write(targets[pipe], chunk):
+                _close(pipe, targets)
+    lines = tail.decode(errors="replace").splitlines()
+    # The first line of a cut tail may hold a secret without the word that marks it for masking.
+    whole = lines[1:] if len(tail) == TAIL_BYTES else lines
+    return "\n".join(whole[-TAIL_LINES:])
+
+
+def _write(target: int, chunk: bytes) -> bool:
+    """False if the reader has gone, which the command must then learn as it would have without us."""
+    with suppress(OSError):
+        while chunk:
+            select.select([], [target], [])
+            with suppress(BlockingIOError):
+                chunk = chunk[os.write(target, chunk) :]
+        return True
+    return False
+
+
+def _close(pipe: IO[bytes], targets: dict[IO[bytes], int]) -> None:
+    pipe.close()
+    del targets[pipe]
+
+
+def _as_text(argument: str) -> str:
+    return os.fsencode(argument).decode(errors="replace")
+
+
+def _now() -> str:
+    return datetime.now(UTC).isoformat()
