@@ -35,6 +35,7 @@ MODULES = [
     "jobs.pages.job",
     "jobs.api.slas",
     "jobs.pages.slas",
+    "jobs.pages.integrations",
     "lineage.api.checks",
     "lineage.api.domains",
     "lineage.api.querylogs",
