@@ -7,4 +7,5 @@ MODULES = [
     "pipeline.intake.pagerduty",
     "pipeline.intake.reports",
     "pipeline.intake.sizes",
+    "pipeline.intake.webhooks",
 ]
