@@ -11,6 +11,7 @@ FOLLOWERS: list[str] = [
     "alerts.owners.notices.follow",
     "pipeline.clock.lost_runs.note_heartbeats",
     "pipeline.checks.store_checks",
+    "pipeline.collection.cues.cue_doubtful_tries",
     "pipeline.reports.run_reports",
 ]
 
@@ -23,6 +24,8 @@ DUTIES: dict[str, float] = {
     "pipeline.clock.lost_runs.end_lost_runs": 30,
     "pipeline.clock.slas.watch_deadlines": 15,
     "pipeline.clock.slas.watch_durations": 60,
+    "pipeline.collection.blindness.check_all": 120,
+    "pipeline.collection.cues.start_due": 0.9,
     "pipeline.health.send_heartbeat": 60,
     "pipeline.retention.prune": 300,
     "alerts.storms.updating.update_storms": 4,
