@@ -15,6 +15,7 @@ COMMANDS = {
     "monitors": "tocsin.client.monitors:monitors",
     "restore": "tocsin.server.commands:restore",
     "rotate-key": "tocsin.server.commands:rotate_key",
+    "run": "tocsin.client.run:run",
     "serve": "tocsin.server.commands:serve",
     "web": "tocsin.server.commands:web",
     "worker": "tocsin.server.commands:worker",
