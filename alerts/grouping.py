@@ -11,7 +11,7 @@ from alerts.announcing import Cues, Notice, SilencedUntil, announce
 from alerts.models import Alert, Failure
 from alerts.models.alert import OPEN_STATUSES, most_open
 from alerts.state import Trouble, Watch
-from jobs.conditions import severity
+from jobs.conditions import WARNING, severity
 from jobs.moments import Moment, latest, recovers
 from monitors.rulebook import Policy
 
@@ -26,6 +26,7 @@ class Kin:
 
     upstream: frozenset[str] = frozenset()
     same_chain: frozenset[str] = frozenset()  # whose run started, or was started by, the failed run
+    downstream: frozenset[str] = frozenset()  # which failed after this did, and reported sooner
 
 
 NO_KIN = Kin()
@@ -74,6 +75,7 @@ class Board:
         self.placements: list[tuple[Alert, Failure]] = []
         self.notices: list[Notice] = []
         self._unsettled: dict[int, tuple[Alert, Cues]] = {}
+        self._relieved: dict[int, Alert] = {}  # chains in which something has recovered
         for alert in alerts:
             if alert.joining_key:
                 self.by_key[alert.joining_key] = alert
@@ -138,8 +140,11 @@ class Board:
             self._unsettled[id(alert)] = (alert, Cues())
         return self._unsettled[id(alert)][1]
 
-    def settle(self, now: datetime) -> None:
+    def settle(self, now: datetime, more_to_come: bool = False) -> None:
         """Works out each touched alert's status, and who must be told what."""
+        # An effect's own recovery may follow its cause's in the same batch.
+        while self._relieved and not more_to_come:
+            self._report_effects(self._relieved.popitem()[1], now.timestamp())
         for alert, cues in self._unsettled.values():
             watches = alert.state.watches.values()
             for watch in watches:
@@ -171,19 +176,23 @@ class Board:
         return alert
 
     def _alert_of_cause(self, origin: str, kin: Kin) -> Alert | None:
-        candidates = [
-            alert
-            for relative in (origin, *kin.same_chain, *kin.upstream)
-            for alert, watch in self._watches(relative)
-            if alert.mode == "root_cause"
-            and any(trouble.origin == relative for trouble in watch.troubles.values())
-        ]
-        return min(candidates, key=lambda alert: alert.opened_at, default=None)
+        for relatives in ({origin}, kin.same_chain | kin.upstream, kin.downstream):
+            candidates = [
+                alert
+                for relative in relatives
+                for alert, watch in self._watches(relative)
+                if alert.mode == "root_cause"
+                and any(
+                    trouble.origin == relative and (relative == origin or trouble.severity > WARNING)
+                    for trouble in watch.troubles.values()
+                )
+            ]
+            if candidates:
+                return min(candidates, key=lambda alert: alert.opened_at)
+        return None
 
     def _join(self, alert: Alert, policy: Policy, sighting: Sighting, origin: str, now: float) -> None:
         state, cues, failure = alert.state, self.touch(alert), sighting.failure
-        is_new_origin = origin not in state.origins
-        is_effect = is_new_origin and not state.origins.isdisjoint(sighting.kin.upstream)
         state.origins.add(origin)
         self.by_origin[origin][id(alert)] = alert
         if policy.priority and policy.priority < (alert.priority or "none"):
@@ -200,8 +209,7 @@ class Board:
             severity(failure.condition),
             failure.moment,
             str(failure.pk),
-            run,
-            is_effect,
+            run
         )
         key = _trouble_key(origin, failure.subject, seen.moment)
         known = watch.troubles.get(key)
@@ -211,14 +219,15 @@ class Board:
             return
         if known:
             is_news = seen.severity > known.severity
-            seen.moment, seen.is_effect = latest(known.moment, seen.moment), known.is_effect
+            seen.moment = latest(known.moment, seen.moment)
             seen.severity = max(seen.severity, known.severity)
         else:
             is_news = not _follows_its_tasks(watch, seen, failure.failed_tasks)
-            if alert.mode == "root_cause" and not is_new_origin:
-                seen.is_effect = any(t.is_effect for t in watch.troubles.values() if t.origin == origin)
+        speaks_up = not alert.mode
+        if alert.mode == "root_cause":
+            speaks_up = _place_in_chain(alert, seen, known, sighting.kin)
+            is_news = is_news or bool(known and known.is_effect)
         watch.troubles[key] = seen
-        speaks_up = not alert.mode or (alert.mode == "root_cause" and alert.joining_key == f"cause:{origin}")
         if (is_news and speaks_up) or self.silenced_until(policy, origin, now):
             watch.news.setdefault(key, now + LONGEST_HOLD)
         elif sighting.repeat == "now" or (speaks_up and sighting.repeat == "later"):
@@ -245,14 +254,18 @@ class Board:
         del watch.troubles[key]
         watch.news.pop(key, None)
         self.touch(alert)
-        watches = alert.state.watches.values()
-        if alert.mode == "root_cause" and all(
-            t.is_effect for each in watches for t in each.troubles.values()
-        ):
-            # The cause is gone, so what still fails is news of its own.
-            for each in watches:
-                for effect_key, effect in each.troubles.items():
-                    effect.is_effect, each.news[effect_key] = False, 0
+        if alert.mode == "root_cause":
+            self._relieved[id(alert)] = alert
+
+    def _report_effects(self, alert: Alert, now: float) -> None:
+        """What still fails when its cause has recovered is news of its own."""
+        roots = _roots(alert)
+        for watch in alert.state.watches.values():
+            for key, trouble in watch.troubles.items():
+                if trouble.causes and roots.isdisjoint(trouble.causes):
+                    # A run ends after the runs that it started, so its own success may be moments away.
+                    trouble.causes, watch.news[key] = [], now + LONGEST_HOLD if trouble.shares_run else 0
+                    self.touch(alert)
 
     def _close(self, alert: Alert, now: datetime) -> None:
         alert.closed_at, alert.due_at = alert.closed_at or now, None
@@ -264,6 +277,31 @@ class Board:
         self.by_key.pop(alert.joining_key or "", None)
         alert.joining_key = None
         self.changed[id(alert)] = alert
+
+
+def _troubles(alert: Alert) -> list[Trouble]:
+    return [trouble for watch in alert.state.watches.values() for trouble in watch.troubles.values()]
+
+
+def _roots(alert: Alert) -> set[str]:
+    """The origins that fail on their own account. A warning breaks nothing, so it explains nothing."""
+    return {each.origin for each in _troubles(alert) if each.severity > WARNING and not each.is_effect}
+
+
+def _place_in_chain(alert: Alert, seen: Trouble, known: Trouble | None, kin: Kin) -> bool:
+    """Notes the trouble's causes, or that it is the cause of others. Returns whether it speaks for itself."""
+    if known and not known.is_effect:
+        return True
+    troubles, relatives = _troubles(alert), kin.upstream | kin.same_chain
+    blamed = {root for each in troubles if each.origin in relatives for root in (each.origin, *each.causes)}
+    seen.causes = sorted(blamed.union(known.causes if known else ()) & _roots(alert) - {seen.origin})
+    seen.shares_run = bool(kin.same_chain or (known and known.shares_run))
+    if seen.causes:
+        return False
+    effects = [each for each in troubles if not kin.downstream.isdisjoint([each.origin, *each.causes])]
+    for effect in effects:
+        effect.causes = [seen.origin]
+    return not effects
 
 
 def _trouble_key(origin: str, subject: str, moment: Moment) -> str:

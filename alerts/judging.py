@@ -6,12 +6,13 @@ from uuid import UUID
 
 from access.bulk import fetch, fetch_by_id, make
 from access.ids import derived_id
-from alerts.causes import kin_of
+from alerts.causes import causes_first, kin_of
 from alerts.grouping import NO_KIN, Board, Sighting, job_key, joining_key
 from alerts.ledger import Ledger, open_alerts
 from alerts.models import Alert, Failure, PrunedFailure, Verdict
 from jobs.outcomes import Finding
 from jobs.recording import Change
+from lineage.glance import Glance
 from monitors.matching import MATCHED
 from monitors.rulebook import Policy, current_rulebook
 
@@ -19,11 +20,11 @@ _NEARNESS = {verdict: rank for rank, verdict in enumerate(Verdict.values)}
 _FILLED_IN_LATER = ("error", "url", "table", "reads", "failed_tasks", "subject_name")
 
 
-def judge(changes: list[Change]) -> list[Failure]:
+def judge(changes: list[Change], glance: Glance | None = None) -> list[Failure]:
     """Returns the failures that are new, history aside. Call under the alerts lock."""
     if not changes:
         return []
-    rulebook = current_rulebook()
+    rulebook, glance = current_rulebook(), glance or Glance()
     fresh, to_store = _sift(changes)
     keys = {job_key(change.job.pk) for change in changes if change.just_ended}
     rooted = []
@@ -35,7 +36,7 @@ def judge(changes: list[Change]) -> list[Failure]:
                 if policy.grouping.mode == "root_cause":
                     rooted.append((change, failure))
     chains = list(Alert.objects.filter(mode="root_cause", joining_key__isnull=False)) if rooted else []
-    kin = kin_of(rooted, chains) if rooted else {}
+    kin = kin_of(rooted, chains, glance) if rooted else {}
     recovering = {change.job.pk for change in changes if change.successes or change.definition}
     ledger = Ledger(
         rulebook,
@@ -44,14 +45,15 @@ def judge(changes: list[Change]) -> list[Failure]:
         {str(change.job.pk) for change in changes},
     )
     ledger.failures = to_store
-    for change, failures in zip(changes, fresh, strict=True):
+    for change, failures in causes_first(list(zip(changes, fresh, strict=True)), kin):
         run_is_over = change.run is None or change.run.has_ended
         for failure in failures:
             is_recovered = failure.subject in change.already_recovered
             sighting = Sighting(failure, run_is_over, is_recovered, kin.get(failure.pk, NO_KIN))
             place(ledger.board, sighting, change.arrival.at)
         _apply_progress(ledger.board, change)
-    ledger.save()
+    ledger.board.settle(max(change.arrival.at for change in changes))
+    ledger.save(glance)
     return [failure for failures in fresh for failure in failures]
 
 
@@ -78,7 +80,7 @@ def _apply_progress(board: Board, change: Change) -> None:
         board.redefine(origin, *change.definition)
     if change.run and change.just_ended:
         board.end_run(origin, str(change.run.pk))
-    board.settle(change.arrival.at)
+    board.settle(change.arrival.at, more_to_come=True)
 
 
 def _sift(changes: list[Change]) -> tuple[list[list[Failure]], dict[UUID, Failure]]:

@@ -19,6 +19,7 @@ from alerts.silencing import Silences
 from alerts.state import STATE
 from alerts.storms.folding import fold_storms
 from audiences.outbox import enqueue
+from lineage.glance import Glance
 from monitors.rulebook import Rulebook, current_rulebook
 
 # Held by whatever changes alerts, since a failure and its recovery in parallel would miss each other.
@@ -53,7 +54,7 @@ class Ledger:
         self._statuses = {id(alert): _statuses(alert) for alert in alerts}
         self._origins = {id(alert): set(alert.state.origins) for alert in alerts}
 
-    def save(self) -> None:
+    def save(self, glance: Glance | None = None) -> None:
         board = self.board
         alerts = list(board.changed.values())
         for alert in alerts:
@@ -82,7 +83,7 @@ class Ledger:
             ],
             ["status"],
         )
-        enqueue(fold_storms(deliveries_for(board.notices, board.policies, self.failures)))
+        enqueue(fold_storms(deliveries_for(board.notices, board.policies, self.failures, glance or Glance())))
 
     def _new_origins(self) -> Iterator[AlertOrigin]:
         for alert, failure in self.board.placements:

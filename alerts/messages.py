@@ -17,6 +17,7 @@ from audiences.message import Item, Link, Message
 from audiences.models import Delivery, Recipient
 from audiences.outbox import delivery_for, thread_of
 from jobs.conditions import LABELS, WARNING, Condition, severity
+from lineage.glance import Glance
 from monitors.rulebook import Policy
 
 MAX_LISTED = 50
@@ -39,7 +40,7 @@ _VERBS = {
 
 
 def deliveries_for(
-    notices: list[Notice], policies: Mapping[str, Policy], at_hand: Mapping[UUID, Failure]
+    notices: list[Notice], policies: Mapping[str, Policy], at_hand: Mapping[UUID, Failure], glance: Glance
 ) -> list[Delivery]:
     if not notices:
         return []
@@ -52,7 +53,7 @@ def deliveries_for(
         listed = [failures[pk] for pk in islice(notice.failures, MAX_LISTED) if pk in failures]
         monitors = [policies[pk] for pk in notice.monitors if pk in policies]
         worded.append((_message(notice, listed, monitors), listed, {policy.domain_id for policy in monitors}))
-    add_impact([entry for entry in worded if entry[0].action in ("page", "page_again", "update")])
+    add_impact([entry for entry in worded if entry[0].action in ("page", "page_again", "update")], glance)
     return [
         delivery_for(
             make(

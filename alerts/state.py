@@ -17,7 +17,12 @@ class Trouble:
     moment: Moment
     failure: str  # the id of its latest failure
     run: str
-    is_effect: bool = False  # joined because something upstream had failed
+    causes: list[str] = field(default_factory=list)  # the failing origins that it was put down to
+    shares_run: bool = False  # its run started, or was started by, a run of its cause
+
+    @property
+    def is_effect(self) -> bool:
+        return bool(self.causes)
 
 
 @dataclass(slots=True)

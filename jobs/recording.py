@@ -9,6 +9,7 @@ from uuid import UUID
 from access.bulk import fetch, fetch_by_id, make, upsert
 from access.ids import derived_id
 from jobs import merging, outcomes
+from jobs.attempts import place_attempts
 from jobs.models import Integration, Job, JobTag, Run, Step, Task
 from jobs.moments import Moment, recovers, with_success
 from jobs.outcomes import Finding
@@ -25,6 +26,7 @@ class Arrival:
     report: Report
     route: Route
     at: datetime
+    payload: object = None  # the parsed body that gave the report
 
 
 @dataclass(slots=True)
@@ -45,6 +47,13 @@ class Change:
 
 def record(arrivals: list[Arrival]) -> list[Change]:
     """Call inside the drain's transaction."""
+    place_attempts(
+        [
+            (arrival.integration.pk, arrival.report)
+            for arrival in arrivals
+            if arrival.integration.type == "airflow" and isinstance(arrival.report, RunReport)
+        ]
+    )
     batch = _Batch(arrivals)
     changes = [batch.apply(*placed) for placed in batch.placed]
     batch.settle_successes(changes)
@@ -115,7 +124,7 @@ class _Batch:
         if isinstance(report, RunReport) and run_id:
             self._apply_run(change, report, run_id)
         elif isinstance(report, ProblemReport):
-            moment = Moment((report.since or report.at).timestamp(), report.at.timestamp())
+            moment = Moment((report.since or report.at).timestamp(), report.at.timestamp(), None, report.target)
             change.occurrence = report.occurrence
             change.findings = [
                 Finding(report.subject, str(report.condition), report.at, moment, report.error)

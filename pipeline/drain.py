@@ -17,6 +17,7 @@ from jobs.models import Integration
 from jobs.recording import Arrival, Change, Route, record
 from pipeline import inbox
 from pipeline.kinds import KINDS
+from pipeline.lineage import hand_over_lineage
 from pipeline.models import Entry, Lane
 from pipeline.plan import followers
 
@@ -47,7 +48,7 @@ def drain_once() -> int:
                 payload = cast(Payload, KINDS[entry.kind].payload.model_validate_json(bytes(entry.body)))
                 integration, route = integrations[entry.source_id], cast(Route, entry.route)
                 arrivals += [
-                    Arrival(integration, report, route, entry.received_at) for report in payload.reports()
+                    Arrival(integration, report, route, entry.received_at, payload) for report in payload.reports()
                 ]
                 payloads.append((entry, integration, payload))
         if payloads:
@@ -59,7 +60,7 @@ def drain_once() -> int:
 def _commit(payloads: list[tuple[Entry, Integration, Payload]], arrivals: list[Arrival]) -> None:
     with exclusively(LOCK):
         changes = record(arrivals)
-        batch = Batch(payloads, changes, judge(changes))
+        batch = Batch(payloads, changes, judge(changes, hand_over_lineage(changes)))
         for follow in followers():
             follow(batch)
         _note_pushes([entry for entry, _, _ in payloads])

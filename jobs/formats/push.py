@@ -62,6 +62,7 @@ class Schedule(Shape):
     interval_seconds: Count | None = None
     timezone: str | None = None
     paused: bool | None = None
+    upstream_job_source_ids: list[Id] | None = None
 
 
 class Owner(Shape):
