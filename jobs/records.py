@@ -125,6 +125,7 @@ class ProblemReport:
     error: str = ""
     subject: str = ""
     since: datetime | None = None  # a run that started after this can recover it
+    target: str = ""  # if it has this dbt target
     type: Literal["problem"] = "problem"
 
     def __post_init__(self) -> None:
