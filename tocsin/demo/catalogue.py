@@ -1,0 +1,121 @@
+"""The scheduled jobs of an online shop's data platform."""
+
+from dataclasses import dataclass
+from typing import Any
+
+AIRFLOW, DATABRICKS, DBT, WAREHOUSE = "prod-airflow", "lakehouse", "analytics-dbt", "warehouse"
+GOLD, SILVER = "tier:gold", "tier:silver"
+PLATFORM, FINANCE, GROWTH, ML = "team:platform", "team:finance", "team:growth", "team:ml"
+
+
+@dataclass(frozen=True)
+class Pipeline:
+    name: str
+    description: str
+    hours: range  # of the day, in UTC, at which it starts
+    minutes: float  # that a run usually takes
+    tags: tuple[str, ...]
+    tasks: str
+    reads: str = ""
+    writes: str = ""
+    integration: str = AIRFLOW
+
+    @property
+    def url(self) -> str:
+        return f"https://{self.integration}.example.com/jobs/{self.name}"
+
+    @property
+    def cron(self) -> str:
+        hours = self.hours
+        return f"0 {hours.start if len(hours) == 1 else f'{hours.start}-23/{hours.step}'} * * *"
+
+    def asset(self) -> dict[str, Any]:
+        return {
+            "job_source_id": self.name,
+            "name": self.name,
+            "description": self.description,
+            "job_url": self.url,
+            "schedule": {"cron_expression": self.cron, "timezone": "UTC"},
+            "properties": [{"key": tag} for tag in self.tags],
+            "tasks": [{"task_source_id": task} for task in self.tasks.split()],
+            "inputs": [{"fully_qualified_name": table} for table in self.reads.split()],
+            "outputs": [{"fully_qualified_name": table} for table in self.writes.split()],
+        }
+
+
+def every(hours: int, first: int = 0) -> range:
+    return range(first, 24, hours)
+
+
+def daily(hour: int) -> range:
+    return every(24, hour)
+
+
+PIPELINES = [
+    Pipeline(
+        "orders_ingest", "Copies new orders from the shop's database.", every(1), 6, (GOLD, PLATFORM),
+        "extract_orders validate load_orders", writes="raw:shop.orders raw:shop.order_items",
+    ),
+    Pipeline(
+        "payments_sync", "Loads charges and refunds from the payment provider.", every(2), 9, (GOLD, FINANCE),
+        "fetch_charges fetch_refunds load_payments", writes="raw:billing.payments",
+    ),
+    Pipeline(
+        "customers_sync", "Mirrors accounts from the CRM.", every(6), 14, (SILVER, PLATFORM),
+        "export_accounts deduplicate load_customers", writes="raw:crm.customers",
+    ),
+    Pipeline(
+        "inventory_snapshot", "Counts stock in every depot.", daily(1), 38, (SILVER, PLATFORM),
+        "wait_for_files snapshot_stock load_inventory", writes="raw:shop.inventory",
+    ),
+    Pipeline(
+        "fx_rates", "Fetches the day's exchange rates.", daily(0), 2, (SILVER, FINANCE),
+        "fetch_rates load_rates", writes="raw:billing.fx_rates",
+    ),
+    Pipeline(
+        "ledger_reconcile", "Matches payments to orders.", every(4, 1), 17, (GOLD, FINANCE),
+        "match_payments check_totals publish_ledger", "raw:billing.payments raw:shop.orders", "analytics:finance.ledger",
+    ),
+    Pipeline(
+        "revenue_export", "Sends revenue to the accounting system.", daily(6), 11, (GOLD, FINANCE),
+        "build_extract upload_to_erp", "analytics:marts.fct_revenue analytics:finance.ledger",
+    ),
+    Pipeline(
+        "ad_spend_import", "Imports spend from the advertising platforms.", daily(3), 21, (GROWTH,),
+        "fetch_search_ads fetch_social_ads load_spend", writes="raw:marketing.ad_spend",
+    ),
+    Pipeline(
+        "campaign_attribution", "Credits orders to campaigns.", daily(5), 33, (SILVER, GROWTH),
+        "join_touchpoints score publish", "raw:marketing.ad_spend analytics:marts.fct_orders", "analytics:growth.attribution",
+    ),
+    Pipeline(
+        "support_tickets_sync", "Mirrors the help desk.", every(6, 2), 5, (PLATFORM,),
+        "fetch_tickets load_tickets", writes="raw:support.tickets",
+    ),
+    Pipeline(
+        "legacy_ftp_export", "Feeds a partner that has left. To be removed.", daily(4), 1, (PLATFORM,),
+        "build_file upload", "analytics:marts.fct_orders",
+    ),
+    Pipeline(
+        "warehouse_housekeeping", "Drops expired scratch tables.", daily(23), 4, (PLATFORM,),
+        "list_expired drop_tables",
+    ),
+    Pipeline(
+        "sessionize_events", "Turns clicks into sessions.", every(3), 24, (GOLD, ML),
+        "read_events sessionize write_sessions", writes="analytics:web.sessions", integration=DATABRICKS,
+    ),
+    Pipeline(
+        "churn_features", "Builds the churn model's features.", daily(7), 46, (SILVER, ML),
+        "join_sources compute_features", "analytics:web.sessions analytics:marts.dim_customers",
+        "analytics:ml.churn_features", DATABRICKS,
+    ),
+    Pipeline(
+        "churn_scoring", "Scores every active customer.", daily(9), 19, (SILVER, ML),
+        "load_model score write_scores", "analytics:ml.churn_features", "analytics:ml.churn_scores", DATABRICKS,
+    ),
+    Pipeline(
+        "recommendations_refresh", "Retrains product recommendations.", every(12, 8), 52, (ML,),
+        "prepare train publish_index", "analytics:web.sessions analytics:marts.fct_orders",
+        "analytics:ml.recommendations", DATABRICKS,
+    ),
+]  # fmt: skip

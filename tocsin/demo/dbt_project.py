@@ -1,0 +1,130 @@
+"""A small dbt project, as the artifacts that `dbt build` would leave."""
+
+from datetime import datetime, timedelta
+from random import Random
+from typing import Any
+from uuid import UUID
+
+from tocsin.demo.incidents import Incident
+
+PROJECT = "shop"
+SOURCES = {
+    "orders": "shop",
+    "order_items": "shop",
+    "payments": "billing",
+    "fx_rates": "billing",
+    "customers": "crm",
+}
+# Each model's group and parents, parents first.
+MODELS = {
+    "stg_orders": ("core", "orders order_items"),
+    "stg_payments": ("finance", "payments fx_rates"),
+    "stg_customers": ("core", "customers"),
+    "fct_orders": ("core", "stg_orders stg_customers"),
+    "dim_customers": ("core", "stg_customers stg_orders"),
+    "fct_revenue": ("finance", "stg_orders stg_payments"),
+    "revenue_by_month": ("finance", "fct_revenue"),
+}
+TESTS = {
+    "unique_fct_orders_order_id": "fct_orders",
+    "not_null_fct_orders_customer_id": "fct_orders",
+    "not_null_dim_customers_email": "dim_customers",
+    "not_null_fct_revenue_amount": "fct_revenue",
+}
+EXPOSURES = {"Revenue dashboard": "revenue_by_month", "Daily trading report": "fct_orders"}
+OWNERS = {"core": "analytics@example.com", "finance": "finance-data@example.com"}
+
+
+def artifacts(
+    started: datetime, incidents: list[Incident], random: Random
+) -> tuple[dict[str, Any], datetime]:
+    """With the time at which the run ends."""
+    results, broken, at = [], set(), started
+    for name in [*MODELS, *TESTS]:
+        incident = next((incident for incident in incidents if incident.step == name), None)
+        status = incident.status if incident else "success" if name in MODELS else "pass"
+        if broken.intersection(_parents(name)):
+            status = "skipped"
+        if status in ("error", "skipped"):
+            broken.add(name)
+        began, at = (
+            at,
+            at + timedelta(seconds=random.uniform(40, 160) if name in MODELS else random.uniform(3, 12)),
+        )
+        results.append(
+            {
+                "unique_id": _unique_id(name),
+                "status": status,
+                "message": incident and incident.error,
+                "timing": []
+                if status == "skipped"
+                else [{"started_at": began.isoformat(), "completed_at": at.isoformat()}],
+            }
+        )
+    metadata = {
+        "generated_at": at.isoformat(),
+        "invocation_id": str(UUID(int=random.getrandbits(128), version=4)),
+        "project_name": PROJECT,
+        "adapter_type": "snowflake",
+    }
+    run_results = {
+        "metadata": metadata,
+        "results": results,
+        "elapsed_time": (at - started).total_seconds(),
+        "args": {"which": "build", "target": "prod"},
+    }
+    return {"manifest": {"metadata": metadata, **_manifest()}, "run_results": run_results}, at
+
+
+def _manifest() -> dict[str, Any]:
+    nodes = {
+        name: {
+            "database": "analytics",
+            "schema": "staging" if name.startswith("stg_") else "marts",
+            "group": group,
+        }
+        for name, (group, _) in MODELS.items()
+    }
+    nodes |= {name: {"attached_node": _unique_id(model)} for name, model in TESTS.items()}
+    return {
+        "nodes": dict(_node(name, fields) for name, fields in nodes.items()),
+        "sources": dict(
+            _node(name, {"database": "raw", "schema": schema}) for name, schema in SOURCES.items()
+        ),
+        "exposures": dict(_node(name, {"label": name}) for name in EXPOSURES),
+        "groups": {
+            f"group.{PROJECT}.{name}": {"name": name, "owner": {"email": email}}
+            for name, email in OWNERS.items()
+        },
+    }
+
+
+def _node(name: str, fields: dict[str, Any]) -> tuple[str, dict[str, Any]]:
+    parents = [_unique_id(parent) for parent in _parents(name)]
+    described = {
+        "name": name,
+        "resource_type": _kind(name),
+        "package_name": PROJECT,
+        "depends_on": {"nodes": parents},
+    }
+    return _unique_id(name), described | fields
+
+
+def _parents(name: str) -> list[str]:
+    return (MODELS[name][1] if name in MODELS else (TESTS | EXPOSURES).get(name, "")).split()
+
+
+def _kind(name: str) -> str:
+    return (
+        "model"
+        if name in MODELS
+        else "test"
+        if name in TESTS
+        else "source"
+        if name in SOURCES
+        else "exposure"
+    )
+
+
+def _unique_id(name: str) -> str:
+    return f"{_kind(name)}.{PROJECT}.{name.lower().replace(' ', '_')}"

@@ -1,0 +1,127 @@
+"""Plays the last seven days in order: runs, failures, recoveries and people's responses."""
+
+from collections.abc import Callable, Iterator
+from datetime import datetime, timedelta
+from functools import partial
+from random import Random
+from typing import Any
+
+import time_machine
+from django.utils import timezone
+
+from access.models import Key, User
+from tocsin.demo.catalogue import DBT, GOLD, PIPELINES, Pipeline, daily
+from tocsin.demo.dbt_project import artifacts
+from tocsin.demo.incidents import INCIDENTS, Incident
+from tocsin.demo.set_up import set_up
+from tocsin.demo.stage import Stage
+
+HOUR, MINUTE = timedelta(hours=1), timedelta(minutes=1)
+DBT_JOB = "nightly_build"
+Cue = tuple[datetime, Callable[[], None]]
+
+
+def live_the_week() -> None:
+    week = Week(timezone.now())
+    with time_machine.travel(week.start, tick=False) as clock:
+        set_up(week.stage)
+        for at, act in sorted(week.cues(), key=lambda cue: cue[0]):
+            if at <= week.end:
+                clock.move_to(at)
+                act()
+    Key.objects.exclude(user=None).delete()
+
+
+class Week:
+    def __init__(self, end: datetime) -> None:
+        self.start, self.end = end - 7 * 24 * HOUR, end
+        self.stage, self.random = Stage(), Random(0)
+        self.begun: list[Incident] = []
+
+    def cues(self) -> Iterator[Cue]:
+        for pipeline in PIPELINES:
+            yield from self._runs(pipeline)
+        yield from self._dbt_runs()
+        yield self.end - 13 * HOUR, self._silence
+        yield self.end, self.stage.settle
+
+    def _runs(self, pipeline: Pipeline) -> Iterator[Cue]:
+        had_failed = False
+        for due in self._times(pipeline.hours):
+            incidents = self._incidents(pipeline.name, due + pipeline.minutes * MINUTE * 1.3)
+            event, ended = self._run_event(pipeline, due, incidents[0] if incidents else None)
+            yield ended, partial(self._report, pipeline, event)
+            if incidents or had_failed:
+                yield ended, self.stage.settle
+            yield from self._aftermath(incidents, ended)
+            had_failed = bool(incidents)
+
+    def _run_event(
+        self, pipeline: Pipeline, due: datetime, incident: Incident | None
+    ) -> tuple[dict[str, Any], datetime]:
+        names, run = pipeline.tasks.split(), f"scheduled__{due:%Y-%m-%dT%H:%M}"
+        started = at = due + timedelta(seconds=self.random.uniform(2, 20))
+        tasks, status = [], "success"
+        for name in names:
+            task: dict[str, Any] = {"task_source_id": name, "status": "upstream_failed"}
+            if status == "success":
+                began, at = at, at + pipeline.minutes / len(names) * self.random.uniform(0.7, 1.25) * MINUTE
+                if incident and incident.step == name:
+                    status, task["error"] = "failed", {"message": incident.error}
+                task |= {"status": status, "start_time": began.isoformat(), "end_time": at.isoformat()}
+            tasks.append(task | {"run_url": f"{pipeline.url}/{run}/{name}"})
+        return {
+            "job_source_id": pipeline.name,
+            "run_source_id": run,
+            "status": status,
+            "start_time": started.isoformat(),
+            "end_time": at.isoformat(),
+            "event_time": at.isoformat(),
+            "run_url": f"{pipeline.url}/{run}",
+            "task_runs": tasks,
+        }, at
+
+    def _dbt_runs(self) -> Iterator[Cue]:
+        for due in self._times(daily(2)):
+            incidents = self._incidents(DBT_JOB, due + 25 * MINUTE)
+            files, ended = artifacts(due, incidents, self.random)
+            body = {"job": DBT_JOB, "environment": "prod", "tags": [GOLD], **files}
+            yield ended, partial(self.stage.call, DBT, "POST", "/ingest/v1/dbt/artifacts", body)
+            yield ended, self.stage.settle
+            yield from self._aftermath(incidents, ended)
+
+    def _aftermath(self, incidents: list[Incident], failed_at: datetime) -> Iterator[Cue]:
+        for incident in incidents:
+            if incident not in self.begun:
+                self.begun.append(incident)
+                yield failed_at + 15 * MINUTE, self.stage.settle  # when escalations fall due
+                for minutes, who, change in incident.responses:
+                    yield failed_at + minutes * MINUTE, partial(self._respond, incident.job, who, change)
+
+    def _report(self, pipeline: Pipeline, event: dict[str, Any]) -> None:
+        self.stage.unsent_runs[pipeline.integration].append(event)
+
+    def _respond(self, job: str, who: str, change: dict[str, Any]) -> None:
+        if "assignee" in change:
+            change = change | {"assignee": str(User.objects.get(username=change["assignee"]).pk)}
+        for alert in self.stage.call(who, "GET", f"alerts/?open=true&search={job}")["results"]:
+            self.stage.call(who, "PATCH", f"alerts/{alert['id']}/", change)
+        self.stage.settle()
+
+    def _silence(self) -> None:
+        self.stage.create(
+            "silences/",
+            who="platform-oncall",
+            job=self.stage.job_id("support_tickets_sync"),
+            reason="The help desk is moving to a new region",
+            ends_at=(self.end + 10 * HOUR).isoformat(),
+        )
+
+    def _times(self, hours: range) -> list[datetime]:
+        first = self.start.replace(minute=0, second=0, microsecond=0) + HOUR
+        return [at for passed in range(7 * 24) if (at := first + passed * HOUR).hour in hours]
+
+    def _incidents(self, job: str, over_by: datetime) -> list[Incident]:
+        # A run that is only just over belongs to what is still going on.
+        ago = max((self.end - over_by) / HOUR, 0)
+        return [each for each in INCIDENTS if each.job == job and each.until <= ago < each.since]
