@@ -1,7 +1,7 @@
 from django.contrib import admin
 
 from access.admin.base import GatedAdmin, RecordAdmin
-from alerts.models import Alert, AlertEvent, AlertFailure, AlertMonitor, AlertOrigin, Failure, Silence
+from alerts.models import Alert, AlertEvent, AlertFailure, AlertMonitor, AlertOrigin, Failure, FoldedAlert, Silence, Storm
 
 
 @admin.register(Alert)
@@ -21,3 +21,4 @@ class FailureAdmin(RecordAdmin):
 admin.site.register(AlertEvent, RecordAdmin, list_display=("at", "kind"))
 admin.site.register([AlertFailure, AlertMonitor, AlertOrigin], RecordAdmin, list_display=("id", "alert"))
 admin.site.register(Silence, GatedAdmin, list_display=("reason", "starts_at", "ends_at"))
+admin.site.register([Storm, FoldedAlert], RecordAdmin)

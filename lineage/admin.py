@@ -11,6 +11,7 @@ from access.models import Domain
 from access.pages.fields import ListField
 from jobs.models import Integration, Job
 from lineage.models import Edge, Node, Table, Warehouse
+from lineage.models.check import Check
 
 MEMBERS: dict[str, Any] = {
     "integrations": Integration,
@@ -74,3 +75,4 @@ class WarehouseAdmin(GatedAdmin):
 
 admin.site.register(Table, RecordAdmin, search_fields=("name", "schema", "database"))
 admin.site.register([Node, Edge], RecordAdmin, list_display=("id",))
+admin.site.register(Check, RecordAdmin, list_display=("checked_at", "name", "outcome"), ordering=("-checked_at",))
