@@ -1,0 +1,67 @@
+from django.db.models import QuerySet
+from django.urls import path
+from rest_framework import generics, serializers
+
+from access.api.base import ReadViewSet
+from access.api.routing import api_routes
+from access.gate import require
+from access.models import AccountSettings
+from alerts.models.owners import DbtGroup, NoticeStatus, UnownedFailure
+from alerts.owners.register import recent
+from alerts.owners.setting import enable_statuses
+
+
+class SettingsSerializer(serializers.Serializer):
+    model_notifications = serializers.ListField(child=serializers.ChoiceField(NoticeStatus.choices))
+
+    def update(self, instance: AccountSettings, validated_data: dict) -> AccountSettings:
+        if "model_notifications" in validated_data:
+            enable_statuses(self.context["request"].user, validated_data["model_notifications"])
+        return AccountSettings.load()
+
+
+class SettingsView(generics.RetrieveUpdateAPIView):
+    serializer_class = SettingsSerializer
+    http_method_names = ["get", "patch", "head", "options"]
+
+    def get_object(self) -> AccountSettings:
+        require(self.request.user, "change" if self.request.method == "PATCH" else "view", AccountSettings)
+        return AccountSettings.load()
+
+
+class DbtGroupSerializer(serializers.ModelSerializer):
+    addresses = serializers.ListField(child=serializers.CharField())
+    bad_addresses = serializers.ListField(child=serializers.CharField())
+
+    class Meta:
+        model = DbtGroup
+        fields = ["id", "job", "name", "addresses", "bad_addresses", "is_sound", "seen_at"]
+
+
+class UnownedFailureSerializer(serializers.ModelSerializer):
+    class Meta:
+        model = UnownedFailure
+        fields = ["id", "job", "subject", "name", "kind", "group", "status", "seen_at"]
+
+
+class RegisterViewSet(ReadViewSet):
+    def get_queryset(self) -> QuerySet:
+        return recent(super().get_queryset())
+
+
+class DbtGroupViewSet(RegisterViewSet):
+    queryset = DbtGroup.objects.all()
+    serializer_class = DbtGroupSerializer
+    filterset_fields = ["name", "is_sound"]
+
+
+class UnownedFailureViewSet(RegisterViewSet):
+    queryset = UnownedFailure.objects.all()
+    serializer_class = UnownedFailureSerializer
+    ordering = ["-seen_at", "-id"]
+
+
+urlpatterns = [
+    path("api/v1/settings/", SettingsView.as_view(), name="api-settings"),
+    *api_routes({"dbt-groups": DbtGroupViewSet, "unowned-failures": UnownedFailureViewSet}),
+]
