@@ -1,5 +1,6 @@
 """Who changed the set-up, and when, kept by django-auditlog. Secrets are noted as changed and never stored."""
 
+import json
 from collections.abc import Iterable
 from contextvars import ContextVar
 from typing import Any, NamedTuple
@@ -46,7 +47,8 @@ def changes_in(entry: LogEntry) -> list[Change]:
         if isinstance(change, dict):
             members = ", ".join(change["objects"])
             change = ("", members) if change["operation"] == "add" else (members, "")
-        old, new = ("" if str(value) in ("None", "[]", "{}") else str(value) for value in change)
+        texts = (value if isinstance(value, str) else json.dumps(value) for value in change)
+        old, new = ("" if text in ("None", "null", "[]", "{}") else text for text in texts)
         if old or new:
             found.append(Change(name.replace("_", " ").capitalize(), old, new))
     return found

@@ -1,12 +1,11 @@
-# The libraries' modules are imported first so that their registrations can be taken back: none of them
-# passes the gate, and django-q2's would run any function that an admin names.
-import allauth.account.admin
-import allauth.socialaccount.admin
-import auditlog.admin
-import django.contrib.auth.admin
-import django_q.admin  # noqa: F401
+from importlib import import_module
+
 from django.contrib import admin
 
+# The libraries' registrations are taken back: none passes the gate, and django-q2's would run any
+# function that an admin names.
+for library in ("allauth.account", "allauth.socialaccount", "auditlog", "django.contrib.auth", "django_q"):
+    import_module(f"{library}.admin")
 admin.site.unregister(list(admin.site._registry))
 admin.site.site_header = admin.site.site_title = "Tocsin admin"
 admin.site.index_title = "People, access and records"

@@ -18,9 +18,9 @@ register = template.Library()
 
 _WORDS_BY_TONE = {
     "red": "open failed fail error timed_out upstream_failed partial_success breached undeliverable p1 high",
-    "orange": "warn warning stale retrying late p2 medium",
-    "yellow": "acknowledged never_received p3",
-    "green": "success pass ok recovered fixed enabled active sent delivered",
+    "orange": "could_not_measure warn warning stale retrying late p2 medium",
+    "yellow": "acknowledged no_data never_received p3",
+    "green": "success pass passing ok recovered fixed enabled active sent delivered",
     "blue": "in_progress running started queued pending training draft",
 }
 TONES = {word: tone for tone, words in _WORDS_BY_TONE.items() for word in words.split()}

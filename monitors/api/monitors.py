@@ -11,6 +11,7 @@ from access.api.base import EditViewSet, GatedSerializer, VisibleRelation
 from access.api.routing import api_routes
 from audiences.models import Audience
 from jobs.conditions import conditions_for
+from monitors.api.page_actions import PageActions
 from monitors.api.volume import WITH_VOLUME, VolumeFields, edited_spec
 from monitors.editing import delete_monitor, save_monitor, set_enabled
 from monitors.models import Monitor, MonitorAudience, Triage
@@ -113,7 +114,7 @@ class MonitorFilter(filters.FilterSet):
         fields = ["name", "type", "status", "priority", "namespace"]
 
 
-class MonitorViewSet(EditViewSet):
+class MonitorViewSet(PageActions, EditViewSet):
     queryset = Monitor.objects.prefetch_related("audience_links", "failure_audiences", *WITH_VOLUME)
     serializer_class = MonitorSerializer
     filterset_class = MonitorFilter

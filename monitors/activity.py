@@ -1,0 +1,43 @@
+"""A monitor's history, as one reader may see it."""
+
+import json
+from typing import Any
+
+from auditlog.models import LogEntry
+from django.db.models import QuerySet
+
+from access.gate import scope_of
+from access.history import Change, changes_in
+from jobs.conditions import LABELS
+from monitors.describing import grouping_in_words, selection_in_a_line
+from monitors.models import Monitor
+from monitors.selection import Grouping, Selection
+
+# Their values can name things in other domains.
+_FOR_ALL_DOMAINS = {"Audiences", "Failure audiences", "Domain", "Volume"}
+
+
+def entries_of(monitor: Monitor) -> QuerySet[LogEntry]:
+    return LogEntry.objects.get_for_object(monitor).select_related("actor")
+
+
+def readable_changes(user: Any, entry: LogEntry) -> list[Change]:
+    if entry.action != LogEntry.Action.UPDATE:
+        return []
+    return [
+        Change(change.field, "", "changed")
+        if change.field in _FOR_ALL_DOMAINS and not scope_of(user).all_domains
+        else Change(change.field, *(_in_words(user, change.field, value) for value in change[1:]))
+        for change in changes_in(entry)
+    ]
+
+
+def _in_words(user: Any, field: str, value: str) -> str:
+    match field:
+        case "Selection":
+            return selection_in_a_line(user, Selection.model_validate_json(value or "{}"))
+        case "Grouping":
+            return grouping_in_words(Grouping.model_validate_json(value or "{}"))
+        case "Conditions":
+            return ", ".join(LABELS[word] for word in json.loads(value or "[]"))
+    return value

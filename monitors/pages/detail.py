@@ -1,0 +1,84 @@
+from typing import Any
+
+from django.db.models import QuerySet
+from django.urls import path
+
+from access.gate import visible
+from access.pages.base import DetailPage
+from access.pages.filters import Search
+from access.pages.paging import paginate
+from access.text import one_line
+from audiences.models import Audience
+from jobs.conditions import LABELS
+from monitors.activity import entries_of, readable_changes
+from monitors.describing import describe, grouping_in_words
+from monitors.models import Monitor, Triage
+from monitors.pages.editing import may_edit
+from monitors.pages.picker import marked
+from monitors.reach import MonitorJobs
+from monitors.selection import Grouping
+
+JOB_ROWS = 20
+
+
+class MonitorTab(DetailPage):
+    model = Monitor
+
+    def get_queryset(self) -> QuerySet:
+        return super().get_queryset().select_related("integration", "domain", "created_by")
+
+    def get_context_data(self, **kwargs: Any) -> dict[str, Any]:
+        user = self.request.user
+        return super().get_context_data(
+            can_edit=may_edit(user, self.object), can_delete=may_edit(user, self.object, "delete"), **kwargs
+        )
+
+
+class Details(MonitorTab):
+    template_name = "monitors/detail/details.html"
+
+    def get_context_data(self, **kwargs: Any) -> dict[str, Any]:
+        monitor, audiences = self.object, visible(self.request.user, Audience)
+        links = monitor.audience_links.filter(audience__in=audiences).select_related("audience")
+        return super().get_context_data(
+            links=[(link, [Triage(limit).label for limit in link.triage_priorities]) for link in links],
+            hidden_links=monitor.audience_links.exclude(audience__in=audiences).exists(),
+            failure_audiences=audiences.filter(pk__in=monitor.failure_audiences.values("pk")),
+            grouping=grouping_in_words(Grouping.model_validate(monitor.grouping)),
+            **(self._jobs(monitor) if monitor.integration else {}),
+        )
+
+    def _jobs(self, monitor: Monitor) -> dict[str, Any]:
+        jobs, selection = MonitorJobs(self.request.user, monitor), monitor.parsed_selection
+        found = Search("name", "project").filter(jobs.covered, one_line(self.request.GET.get("q", ""), 200))
+        return {
+            "jobs": jobs,
+            "page": marked(paginate(self.request, found, ["name", "id"], JOB_ROWS), monitor),
+            "selection": selection,
+            "words": describe(self.request.user, selection),
+            "projects": jobs.covered.exclude(project="")
+            .order_by("project")
+            .values_list("project", flat=True)
+            .distinct(),
+            "conditions": [LABELS[condition] for condition in monitor.conditions],
+        }
+
+
+class Alerts(MonitorTab):
+    template_name = "monitors/detail/alerts.html"
+
+
+class Activity(MonitorTab):
+    template_name = "monitors/detail/activity.html"
+
+    def get_context_data(self, **kwargs: Any) -> dict[str, Any]:
+        page = paginate(self.request, entries_of(self.object), ["-id"], 20)
+        entries = [(entry, readable_changes(self.request.user, entry)) for entry in page]
+        return super().get_context_data(page=page, entries=entries, **kwargs)
+
+
+urlpatterns = [
+    path("monitors/<uuid:pk>/", Details.as_view(), name="monitor"),
+    path("monitors/<uuid:pk>/alerts/", Alerts.as_view(), name="monitor-alerts"),
+    path("monitors/<uuid:pk>/activity/", Activity.as_view(), name="monitor-activity"),
+]

@@ -1,0 +1,123 @@
+from contextlib import suppress
+from typing import Any
+
+import pydantic
+from django import forms
+from django.core.exceptions import ValidationError
+from django.http import Http404, HttpRequest
+
+from access.gate import permitted, visible
+from access.pages.fields import ListField
+from access.scope import Scope
+from jobs.conditions import Condition, conditions_for
+from jobs.models import Integration
+from monitors.models import Monitor, MonitorAudience
+from monitors.pages.picking import with_typed
+from monitors.pages.sections import MonitorForm
+from monitors.selection import Selection
+
+HINTS = {
+    Condition.JOB_FAILURE: "A run ends failed or timed out.",
+    Condition.TASK_FAILURE: "A task's last try fails, even in a green run.",
+    Condition.IMPORT_ERROR: "Airflow cannot import the DAG's file.",
+    Condition.MODEL_ERROR: "A model fails to build.",
+    Condition.SNAPSHOT_ERROR: "A snapshot fails.",
+    Condition.SEED_ERROR: "A seed fails to load.",
+    Condition.TEST_FAILURE: "A test fails, or cannot run.",
+    Condition.TEST_WARNING: "A test or a freshness check warns.",
+    Condition.SOURCE_FRESHNESS: "A source is past its error threshold.",
+    Condition.RUN_ERROR: "dbt fails with no node to blame.",
+    Condition.SLA_MISS: "A job with an SLA starts or ends late.",
+}
+
+
+class SelectionField(forms.CharField):
+    """The picker's whole state, so that a job off the page is never lost."""
+
+    widget = forms.HiddenInput
+
+    def clean(self, value: Any) -> Selection:
+        try:
+            return Selection.model_validate_json(super().clean(value) or "{}")
+        except pydantic.ValidationError:
+            raise ValidationError("The selection cannot be read, or holds more than 5,000 jobs.") from None
+
+
+class JobMonitorForm(MonitorForm):
+    integration = forms.ModelChoiceField(None, empty_label="Choose…")
+    selection = SelectionField(required=False)
+    conditions = forms.MultipleChoiceField(error_messages={"required": "Choose at least one condition."})
+    new_tags = ListField(required=False, max_length=5000)
+    new_tags_operator = forms.ChoiceField(required=False, choices=[("HAS_ANY", "any"), ("HAS_ALL", "all")])
+    new_projects = ListField(required=False, max_length=5000)
+    new_schemas = ListField(required=False, max_length=5000)
+    new_tables = ListField(required=False, max_length=100_000)
+
+    def __init__(self, user: Any, monitor: Monitor, data: Any = None, **kwargs: Any) -> None:
+        super().__init__(user, monitor, data, **kwargs)
+        domain = self.fields.get("domain")
+        if domain:
+            if self.is_new and domain.required and not self.initial["domain"]:
+                self.initial["domain"] = domain.queryset.first()  # type: ignore[attr-defined]
+            monitor.domain = self.value_of("domain")
+        choice: Any = self.fields["integration"]
+        choice.label_from_instance = lambda own: f"{own.name} ({own.get_type_display()})"
+        choice.queryset = self._integrations()
+        if self.is_new:
+            if not self.initial.get("integration") and len(choice.queryset) == 1:
+                self.initial["integration"] = choice.queryset[0].pk
+            monitor.integration = self.value_of("integration")
+        else:
+            choice.disabled, self.initial["integration"] = True, monitor.integration_id
+        self.offered_conditions = conditions_for(monitor.integration.type) if monitor.integration else []
+        self.fields["conditions"].choices = [(own.value, own.label) for own in self.offered_conditions]  # type: ignore[attr-defined]
+        self.initial.setdefault("conditions", monitor.conditions or self.offered_conditions)
+        self.initial.setdefault("selection", monitor.parsed_selection.model_dump_json(exclude_defaults=True))
+
+    def _integrations(self) -> Any:
+        if not self.is_new:
+            return Integration.objects.filter(pk=self.monitor.integration_id)
+        found, domain = visible(self.user, Integration), self.monitor.domain
+        return found.filter(Integration.reach(Scope.of_domains([domain]), "view")) if domain else found
+
+    def value_of(self, name: str) -> Any:
+        """One field's value while the rest is still being filled in, or None."""
+        with suppress(ValidationError):
+            return self.fields[name].clean(self[name].value())
+        return None
+
+    @property
+    def condition_rows(self) -> list[tuple[Condition, str, bool]]:
+        checked = self["conditions"].value()
+        return [(own, HINTS[own], own in checked) for own in self.offered_conditions]
+
+    def fill(self) -> Monitor:
+        # What is typed but not yet added counts, so that it is not silently lost.
+        selection = with_typed(self.cleaned_data["selection"], self.cleaned_data)
+        if selection.all_jobs:
+            selection.filters, selection.jobs = [], []
+        self.monitor.selection, self.monitor.conditions = selection.stored(), self.cleaned_data["conditions"]
+        return super().fill()
+
+
+def edited_monitor(request: HttpRequest) -> Monitor:
+    """The monitor that a form's `monitor` field names, or a new one."""
+    editable = permitted(request.user, "change", Monitor.objects.filter(type=Monitor.Type.JOB))
+    try:
+        return (
+            forms.ModelChoiceField(editable, required=False).clean(request.POST.get("monitor")) or Monitor()
+        )
+    except ValidationError:
+        raise Http404 from None
+
+
+def posted_monitor(request: HttpRequest) -> tuple[Monitor, list[MonitorAudience]]:
+    """The form as it stands, checked and unsaved. It needs no title yet."""
+    form = JobMonitorForm(request.user, edited_monitor(request), request.POST)
+    form.fields["name"].required = False
+    if not form.is_valid():
+        raise ValidationError([f"{form[name].label}: {errors[0]}" for name, errors in form.errors.items()])
+    monitor = form.fill()
+    monitor.name, monitor.status = monitor.name or "This monitor", Monitor.Status.ENABLED
+    monitor.clean()
+    return monitor, form.links()

@@ -1,0 +1,211 @@
+"""The two-panel picker. Each click posts the whole form, and gets the picker back with its new state."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from django import forms
+from django.core.exceptions import ValidationError
+from django.db.models import QuerySet
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import render
+from django.urls import path
+from django.views.decorators.http import require_GET, require_POST
+
+from access.gate import require, visible
+from access.pages.filters import Search
+from access.pages.paging import Page, paginate
+from access.text import one_line
+from access.validation import validated
+from jobs.models import Integration, Job, JobTag
+from lineage.models import Table
+from monitors.coverage import rule_of
+from monitors.describing import describe
+from monitors.models import Monitor
+from monitors.pages import picking
+from monitors.pages.job_form import JobMonitorForm, edited_monitor
+from monitors.reach import MonitorJobs
+from monitors.selection import Selection
+
+ROWS = 10
+MOST_SUGGESTED = 20
+MOST_CHIPS = 100
+TYPED = ("new_tags", "new_tags_operator", "new_projects", "new_schemas", "new_tables")
+
+
+class Chip(NamedTuple):
+    place: str
+    text: str
+
+
+@dataclass
+class Picker:
+    request: HttpRequest
+    form: JobMonitorForm
+    selection: Selection
+    problems: list[str] = field(default_factory=list)
+    counted: tuple[str, int] | None = None
+    added: bool = False
+
+    @classmethod
+    def of(cls, request: HttpRequest, form: JobMonitorForm) -> "Picker":
+        return cls(request, form, form.value_of("selection") or Selection())
+
+    @property
+    def state(self) -> str:
+        return self.selection.model_dump_json(exclude_defaults=True)
+
+    @cached_property
+    def jobs(self) -> MonitorJobs:
+        return MonitorJobs(self.request.user, self.form.monitor).with_selection(self.selection)
+
+    @cached_property
+    def available(self) -> Page:
+        return self._page("available", self.jobs.available)
+
+    @cached_property
+    def selected(self) -> Page:
+        return self._page("selected", self.jobs.covered)
+
+    def _page(self, side: str, jobs: QuerySet[Job]) -> Page:
+        words = one_line(self.request.POST.get(f"search_{side}", ""), 200)
+        page = paginate(
+            self.request, Search("name", "project").filter(jobs, words), ["name", "id"], ROWS, side
+        )
+        return marked(page, self.jobs.monitor)
+
+    @cached_property
+    def chips(self) -> dict[str, list[Chip]]:
+        selection, words = self.selection, describe(self.request.user, self.selection)
+        rules = [Chip(f"filters.{at}", text) for at, text in enumerate(words.rules)]
+        picked = [ref.id for ref in selection.jobs if ref.id]
+        listed = set(self.jobs.covered.filter(pk__in=picked).values_list("pk", flat=True))
+        unlisted = [
+            Chip(f"jobs.{at}", words.picks[at])
+            for at, ref in enumerate(selection.jobs)
+            if ref.id not in listed
+        ]
+        exclusions = []
+        for at, test in enumerate(selection.exclusions):
+            if test.jobs and not test.negated:
+                names = describe(self.request.user, Selection(jobs=test.jobs[-MOST_CHIPS:])).picks
+                first = len(test.jobs) - len(names)
+                exclusions += [Chip(f"exclusions.{at}.{own}", name) for own, name in enumerate(names, first)]
+            else:
+                exclusions.append(Chip(f"exclusions.{at}", words.exclusions[at]))
+        tables = [Chip(f"table_filters.{at}", text) for at, text in enumerate(words.tables)]
+        tables += [
+            Chip(f"table_exclusions.{at}", f"Except: {text}")
+            for at, text in enumerate(words.table_exclusions)
+        ]
+        if selection.all_jobs:
+            rules, unlisted = [Chip("all", "All jobs in the integration")], []
+        return {"rules": rules, "unlisted": unlisted[:MOST_CHIPS], "exclusions": exclusions, "tables": tables}
+
+    def do(self, verb: str, value: str) -> None:
+        jobs, selection = self.jobs, self.selection.model_copy(deep=True)
+        match verb:
+            case "check":
+                picking.check(jobs, selection, _among(jobs.in_domain, value))
+            case "uncheck":
+                for job in _among(jobs.in_domain, value):
+                    picking.uncheck(jobs, selection, job)
+            case "remove":
+                picking.remove(selection, value)
+            case "add":
+                typed = {name: self.form.fields[name].clean(self.form[name].value()) for name in TYPED}
+                selection, self.added = picking.with_typed(selection, typed), True
+            case "scope":
+                selection.all_jobs = value == "all"
+            case "join":
+                selection.filters_joiner = "AND" if value == "AND" else "OR"
+            case "count":
+                rules = {f"filters.{at}": [test] for at, test in enumerate(selection.filters)}
+                alone = Selection(all_jobs=value == "all", filters=rules.get(value, []))
+                self.counted = value, jobs.with_selection(alone).count
+        self.selection = validated(Selection, selection.stored(), "selection")
+        del self.jobs
+
+
+def marked(page: Page, monitor: Monitor) -> Page:
+    """Gives each job `is_covered`, `is_by_rule` and `is_excluded`."""
+    rule, picked = rule_of(monitor), {ref.id for ref in monitor.parsed_selection.jobs}
+    for job in page:
+        job.is_covered, job.is_by_rule = rule.covers(job), rule.selects_by_rule(job)
+        job.is_excluded = not job.is_covered and (job.is_by_rule or job.pk in picked)
+    return page
+
+
+def _among(jobs: QuerySet[Job], ids: str) -> list[Job]:
+    return list(
+        forms.ModelMultipleChoiceField(
+            jobs, error_messages={"invalid_choice": "There is no such job."}
+        ).clean(ids.split()[:ROWS])
+    )
+
+
+@require_POST
+def picker_view(request: HttpRequest) -> HttpResponse:
+    monitor = edited_monitor(request)
+    if monitor._state.adding:
+        require(request.user, "add", Monitor)
+    form, verb = JobMonitorForm(request.user, monitor, request.POST), request.POST.get("do", "")
+    if verb == "source" or not monitor.integration:
+        return _with_new_source(request, form)
+    picker = Picker.of(request, form)
+    try:
+        picker.do(verb, request.POST.get("value", ""))
+    except ValidationError as error:
+        picker.problems = [message.rpartition("]: ")[2] for message in error.messages]
+    return render(request, "monitors/form/picker.html", {"form": form, "picker": picker})
+
+
+def _with_new_source(request: HttpRequest, posted: JobMonitorForm) -> HttpResponse:
+    """The first steps again, unbound so that they show no errors. Another integration starts afresh."""
+    monitor = posted.monitor
+    kept = {"domain": monitor.domain, "integration": monitor.integration_id}
+    if request.POST.get("shown_integration") == str(monitor.integration_id):
+        kept |= {name: posted[name].value() for name in ("selection", "conditions")}
+    else:
+        kept["selection"] = '{"all_jobs":true}'
+    form = JobMonitorForm(request.user, monitor, initial=kept)
+    return render(request, "monitors/form/job_steps.html", {"form": form, "picker": Picker.of(request, form)})
+
+
+class SuggestionForm(forms.Form):
+    kind = forms.ChoiceField(choices=[(kind, kind) for kind in ("new_tags", "new_projects", "new_schemas")])
+    integration = forms.UUIDField()
+    typed = forms.CharField(required=False)
+
+
+@require_GET
+def suggestions_view(request: HttpRequest) -> HttpResponse:
+    """Completes the last of the comma-separated words in one of the picker's boxes."""
+    asked, options = SuggestionForm(request.GET), []
+    if asked.is_valid():
+        before, comma, word = asked.cleaned_data["typed"].rpartition(",")
+        integrations = visible(request.user, Integration).filter(pk=asked.cleaned_data["integration"])
+        found = _suggested(request.user, asked.cleaned_data["kind"], integrations, word.strip()[:200])
+        options = [f"{before}{comma and ', '}{name}" for name in found[:MOST_SUGGESTED]]
+    return render(request, "monitors/form/suggestions.html", {"options": options})
+
+
+def _suggested(user: Any, kind: str, integrations: QuerySet, word: str) -> Any:
+    jobs = visible(user, Job).filter(integration__in=integrations, is_active=True)
+    if kind == "new_tags":
+        tags = JobTag.objects.filter(job__in=jobs, tag__contains=word.casefold())
+        return tags.order_by("tag").values_list("tag", flat=True).distinct()
+    if kind == "new_projects":
+        jobs = jobs.filter(project__icontains=word).exclude(project="")
+        return jobs.order_by("project").values_list("project", flat=True).distinct()
+    schemas = (
+        visible(user, Table).exclude(database="").order_by().values_list("database", "schema").distinct()
+    )
+    names = {name for database, schema in schemas for name in (database, f"{database}:{schema}")}
+    return sorted(name for name in names if word.casefold() in name.casefold())
+
+
+urlpatterns = [
+    path("monitors/picker/", picker_view, name="monitor-picker"),
+    path("monitors/picker/suggestions/", suggestions_view, name="monitor-suggestions"),
+]

@@ -1,0 +1,79 @@
+"""What each control of the picker does to a selection."""
+
+import re
+from typing import Any
+
+from django.core.exceptions import ValidationError
+
+from access.validation import validated
+from jobs.models import Job
+from monitors.coverage import rule_of
+from monitors.reach import MonitorJobs
+from monitors.selection import JobFilter, JobRef, Selection
+
+REMOVABLE = ("filters", "jobs", "exclusions", "table_filters", "table_exclusions")
+
+
+def check(jobs: MonitorJobs, selection: Selection, chosen: list[Job]) -> None:
+    """Takes back each job's exclusion and, unless a rule then covers it, picks it."""
+    ids = {job.pk for job in chosen}
+    for test in selection.exclusions:
+        if not test.negated:
+            test.jobs = [ref for ref in test.jobs if ref.id not in ids]
+    selection.exclusions = [test for test in selection.exclusions if test.type != "JOB_MCON" or test.jobs]
+    rule = rule_of(jobs.with_selection(selection).monitor)
+    picked = {ref.id for ref in selection.jobs}
+    missing = [job for job in chosen if not rule.covers(job) and not rule.selects_by_rule(job)]
+    selection.jobs += [JobRef(id=job.pk) for job in missing if job.pk not in picked]
+
+
+def uncheck(jobs: MonitorJobs, selection: Selection, job: Job) -> None:
+    """Unpicks the job and, if a rule still covers it, excludes it."""
+    selection.jobs = [ref for ref in selection.jobs if ref.id != job.pk]
+    if not rule_of(jobs.with_selection(selection).monitor).covers(job):
+        return
+    if selection.exclusions_joiner == "AND" and len(selection.exclusions) > 1:
+        raise ValidationError("These exclusions apply only together, so one job cannot be added to them.")
+    selection.exclusions_joiner = "OR"
+    by_job = next((test for test in selection.exclusions if test.jobs and not test.negated), None)
+    if by_job:
+        by_job.jobs.append(JobRef(id=job.pk))
+    else:
+        selection.exclusions.append(JobFilter(type="JOB_MCON", jobs=[JobRef(id=job.pk)]))
+
+
+def remove(selection: Selection, place: str) -> None:
+    """`place` is a list and a position in it, such as `filters.0`, or `exclusions.0.2` for one of its jobs."""
+    found = re.fullmatch(rf"({'|'.join(REMOVABLE)})\.([0-9]{{1,5}})(?:\.([0-9]{{1,5}}))?", place)
+    if not found:
+        return
+    entries, position = getattr(selection, found[1]), int(found[2])
+    jobs = getattr(entries[position], "jobs", []) if position < len(entries) else []
+    if found[3] and len(jobs) > 1:
+        del jobs[int(found[3]) : int(found[3]) + 1]
+    else:
+        del entries[position : position + 1]
+
+
+def with_typed(selection: Selection, typed: dict[str, Any]) -> Selection:
+    """Adds the rules and table filters that are typed into the picker's boxes."""
+    rules: list[dict[str, Any]] = []
+    if tags := typed.get("new_tags"):
+        operator = typed.get("new_tags_operator") or "HAS_ANY"
+        rules.append({"type": "JOB_TAG", "job_tags": tags, "job_tags_operator": operator})
+    rules += [{"type": "DBT_PROJECT", "dbt_projects": [name]} for name in typed.get("new_projects", [])]
+    tables = [_database_or_schema(name) for name in typed.get("new_schemas", [])]
+    tables += [{"type": "FULL_TABLE_ID", "full_table_id": name} for name in typed.get("new_tables", [])]
+    more = validated(Selection, {"filters": rules, "table_filters": tables}, "selection")
+    selection.filters += [test for test in more.filters if test not in selection.filters]
+    selection.table_filters += [test for test in more.table_filters if test not in selection.table_filters]
+    return selection
+
+
+def _database_or_schema(name: str) -> dict[str, Any]:
+    database, _, schema = name.partition(":" if ":" in name else ".")
+    if "." in schema:
+        raise ValidationError(f"{name} looks like a table. Write a schema as database:schema.")
+    if schema:
+        return {"type": "SCHEMA", "database": database, "schemas": [schema]}
+    return {"type": "DATABASE", "databases": [database]}

@@ -1,0 +1,67 @@
+"""A job monitor's jobs as one reader sees them today, for the picker, the detail page and the API."""
+
+from dataclasses import dataclass
+from datetime import timedelta
+from functools import cached_property
+from typing import Any
+
+from django.db.models import Q, QuerySet
+from django.template.defaultfilters import pluralize
+from django.utils import timezone
+
+from access.gate import visible
+from access.scope import Scope
+from jobs.models import Job
+from monitors.coverage import covered_by
+from monitors.models import Monitor
+from monitors.selection import Selection
+
+DBT_JOBS_STAY_LISTED = timedelta(days=7)
+
+
+@dataclass
+class MonitorJobs:
+    """The monitor need not be saved."""
+
+    user: Any
+    monitor: Any
+
+    @cached_property
+    def in_domain(self) -> QuerySet[Job]:
+        jobs = visible(self.user, Job).filter(integration=self.monitor.integration)
+        domain = self.monitor.domain
+        return jobs.filter(Job.reach(Scope.of_domains([domain]), "view")) if domain else jobs
+
+    @property
+    def available(self) -> QuerySet[Job]:
+        jobs = self.in_domain.filter(is_active=True)
+        if self.monitor.integration.is_dbt:
+            return jobs.filter(last_run_at__gte=timezone.now() - DBT_JOBS_STAY_LISTED)
+        return jobs
+
+    @cached_property
+    def covered(self) -> QuerySet[Job]:
+        """A picked job stays listed when it is no longer active."""
+        picked = [ref.id for ref in self.monitor.parsed_selection.jobs if ref.id]
+        return self.in_domain.filter(covered_by(self.monitor), Q(is_active=True) | Q(pk__in=picked))
+
+    @cached_property
+    def count(self) -> int:
+        return self.covered.count()
+
+    @property
+    def sentence(self) -> str:
+        """`All Airflow jobs`, `All Airflow jobs except 2` or `14 jobs`."""
+        selection = self.monitor.parsed_selection
+        if not selection.all_jobs:
+            return f"{self.count:,} job{pluralize(self.count)}"
+        every = f"All {self.monitor.integration.get_type_display()} jobs"
+        active = self.in_domain.filter(is_active=True)
+        left_out = selection.exclusions and active.exclude(covered_by(self.monitor)).count()
+        return f"{every} except {left_out:,}" if left_out else every
+
+    def with_selection(self, selection: Selection) -> "MonitorJobs":
+        monitor = Monitor(
+            integration=self.monitor.integration, domain=self.monitor.domain, selection=selection.stored()
+        )
+        return MonitorJobs(self.user, monitor)
