@@ -3,6 +3,7 @@
 import logging
 from collections import defaultdict
 from datetime import datetime, timedelta
+from itertools import chain
 
 from django.db.models import Q, QuerySet
 from django.utils import timezone
@@ -70,34 +71,45 @@ def _is_time(pace: Pace, now: datetime) -> bool:
     return not pace.within(timedelta(minutes=QUIET_MINUTES[pace.within(MEMORY, now)]), now)
 
 
+def has_fallback() -> bool:
+    return Recipient.objects.filter(audience__is_fallback=True).exists() or any(_admins_addresses())
+
+
 def _notices(troubled: list[Delivery], unread: int) -> list[Delivery]:
     broken = {delivery.recipient.fingerprint for delivery in troubled}
-    down = {delivery.lane for delivery in troubled if delivery.state == Delivery.State.PENDING}
-
-    def works(recipient: Recipient) -> bool:
-        channel = CHANNELS[recipient.channel]
-        return not (
-            recipient.fingerprint in broken
-            or channel.lane(recipient.fingerprint) in down
-            or channel.missing_set_up(recipient.target)
-        )
-
-    routes = list(filter(works, Recipient.objects.filter(audience__is_fallback=True)))
-    routes = routes or [route for own in _admins_routes() if (route := next(filter(works, own), None))]
+    stuck = {delivery.lane for delivery in troubled if delivery.state == Delivery.State.PENDING}
+    # The server on which something is stuck is the last resort: the trouble may be one address's.
+    routes = _routes(broken, stuck) or _routes(broken, set())
     message = _message(troubled, unread)
     # A notice that fails is itself never reported, which could go round for ever.
     return [delivery_for(r, message, trouble_told=True) for r in {r.fingerprint: r for r in routes}.values()]
 
 
-def _admins_routes() -> list[list[Recipient]]:
+def _routes(broken: set[str], lanes_to_avoid: set[str]) -> list[Recipient]:
+    """The fallback audiences' recipients that may work or, with none, one address for each admin."""
+
+    def works(recipient: Recipient) -> bool:
+        channel = CHANNELS[recipient.channel]
+        return not (
+            recipient.fingerprint in broken
+            or channel.lane(recipient.fingerprint) in lanes_to_avoid
+            or channel.missing_set_up(recipient.target)
+        )
+
+    if routes := list(filter(works, Recipient.objects.filter(audience__is_fallback=True))):
+        return routes
+    admins = _admins_addresses()
+    usable = {key: r for key, r in personal_recipients(chain(*admins)).items() if works(r)}
+    return [usable[key] for own in admins if (key := next(filter(usable.__contains__, own), None))]
+
+
+def _admins_addresses() -> list[list[tuple[str, str]]]:
     admins = Q(is_superuser=True) | Q(groups__name="admin") | Q(teams__groups__name="admin")
-    addresses = [
-        [(channel, getattr(user, own)) for channel, own in OWN_ADDRESSES.items()]
+    return [
+        [(channel, getattr(user, own)) for channel, own in OWN_ADDRESSES.items() if getattr(user, own)]
         for user in User.objects.filter(admins, is_active=True).distinct()
         if scope_of(user).all_domains
     ]
-    found = personal_recipients(address for own in addresses for address in own)
-    return [[found[address] for address in own if address in found] for own in addresses]
 
 
 def _message(troubled: list[Delivery], unread: int) -> Message:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from uuid import UUID
 
+from access.bulk import make
 from access.ids import derived_id
 from access.text import clean_error, one_line, web_link
 from audiences.reports.checking import record_checks
@@ -34,7 +35,8 @@ def _dbt_tests(batch: Batch) -> Iterator[tuple[Check, Change]]:
     for change in batch.changes:
         for step in change.moved_steps:
             if step.kind in _DBT_TESTS and step.status in _DBT_OUTCOMES:
-                check = Check(
+                check = make(
+                    Check,
                     id=derived_id(step.pk, step.status),
                     job_id=change.job.pk,
                     run_id=step.run_id,

@@ -39,6 +39,12 @@ class SubscriptionSerializer(serializers.ModelSerializer):
         fields = ["id", "report", "integration", "jobs", "groups", "tags", "covers_all", "channels", "paused"]
         read_only_fields = ["covers_all"]
 
+    def to_internal_value(self, data: Any) -> Any:
+        # Each id costs a query, so they are counted before they are looked up.
+        if isinstance(data, dict) and isinstance(jobs := data.get("jobs"), list) and jobs[MAX_INTERFACES:]:
+            raise serializers.ValidationError({"jobs": [f"Name at most {MAX_INTERFACES:,} jobs."]})
+        return super().to_internal_value(data)
+
     def create(self, validated_data: dict[str, Any]) -> Subscription:
         return self.update(Subscription(), validated_data)
 

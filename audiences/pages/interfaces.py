@@ -27,8 +27,10 @@ class Names(forms.MultipleChoiceField):
 
 
 class InterfacesForm(forms.Form):
-    integration = forms.ModelChoiceField(None, label="Platform", required=False, empty_label="All platforms")
-    jobs = forms.ModelMultipleChoiceField(None, required=False)
+    integration = forms.ModelChoiceField(
+        Integration.objects.none(), label="Platform", required=False, empty_label="All platforms"
+    )
+    jobs = forms.ModelMultipleChoiceField(Job.objects.none(), required=False)
     groups = Names(required=False)
     tags = Names(required=False)
     q = forms.CharField(required=False, max_length=200)

@@ -26,7 +26,6 @@ class ReportAdmin(GatedAdmin):
     can_add = can_delete = True
     change_form_template = "admin/audiences/report.html"
     list_display = ("name", "capability", "kind", "is_enabled")
-    ordering = ("capability", "pk")
 
     def formfield_for_dbfield(self, db_field: Any, request: Any, **kwargs: Any) -> Any:
         if db_field.name in ("filters", "body"):

@@ -11,8 +11,7 @@ from audiences.reports.notifying import Event, notify
 from audiences.reports.records import CHECKS
 from audiences.reports.subscribers import readerships
 from jobs.models import Job
-from lineage.models import Edge, Table
-from lineage.models.check import Check
+from lineage.models import Check, Edge, Table
 
 
 def record_checks(checks: list[Check], events: list[Event]) -> None:
@@ -42,6 +41,6 @@ def record_table_check(
         url=url and absolute(url),
         checked_at=now,
     )
-    writing = Edge.objects.filter(target__table=table, job__isnull=False)
-    writers = list(Job.objects.filter(pk__in=writing.values("job")))
+    writing = Edge.objects.filter(target__table=table)
+    writers = list(Job.objects.filter(pk__in=writing.values("source__job")))
     record_checks([check], [Event(check.pk, now, writers, table)])

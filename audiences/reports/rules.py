@@ -56,7 +56,7 @@ def rule_of(kind: RecordKind, filters: Any) -> Q:
 
 
 def matching(kind: RecordKind, rule: Q, rows: QuerySet, limit: int | None = None) -> list[Record]:
-    columns = {_column(name): field.expression for name, field in kind.fields.items()}
+    columns: dict[str, Any] = {_column(name): field.expression for name, field in kind.fields.items()}
     columns[_column("run_id")] = F(kind.run)
     found = rows.annotate(**columns).filter(rule).values("id", *columns)[:limit]
     return [{name.removeprefix(_column("")): value for name, value in row.items()} for row in found]

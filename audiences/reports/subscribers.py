@@ -5,6 +5,7 @@ from collections.abc import Collection, Hashable, Iterator
 from dataclasses import dataclass, field
 from datetime import datetime
 from functools import cached_property
+from typing import Any
 from uuid import UUID
 
 from django.db.models import QuerySet
@@ -56,7 +57,7 @@ def readerships(kind: str) -> list[Readership]:
     active = Subscription.objects.filter(
         paused=False, user__is_active=True, report__is_enabled=True, report__kind=kind
     ).order_by()
-    rows = list(
+    rows: list[Any] = list(
         active.values_list(
             "pk",
             "report",

@@ -65,7 +65,7 @@ def _expressions(template: Template) -> Iterator[FilterExpression]:
     ]
     while conditions:
         condition = conditions.pop()
-        if isinstance(condition, defaulttags.TemplateLiteral):
+        if condition and condition.value is not None:
             yield condition.value
         elif condition:
             conditions += [condition.first, condition.second]

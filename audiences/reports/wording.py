@@ -45,7 +45,7 @@ def word(
         items=listed[:MAX_LISTED],
         omitted=len(listed[MAX_LISTED:]),
         links=[Link(label="Open in Tocsin", url=absolute(path))] if path else [],
-        severity=report.severity,  # type: ignore[arg-type]
+        severity=report.severity,
     )
 
 

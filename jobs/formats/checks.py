@@ -59,7 +59,7 @@ def asserted_in(event: Event) -> Iterator[CheckResult]:
                         failed = "warned" if (found.severity or "").lower() == "warn" else "failed"
                         yield CheckResult(
                             name=found.name or found.assertion,
-                            outcome="passed" if found.success else failed,  # type: ignore[arg-type]
+                            outcome="passed" if found.success else failed,
                             dimension=found.assertion,
                             table=dataset.name,
                             column=found.column,

@@ -43,6 +43,20 @@ def test_a_message_stuck_for_five_minutes_is_told_by_another_route(api, etl, wat
     assert (len(receiver.requests), len(mailbox.to("a@example.com"))) == (1, 1)
 
 
+def test_the_same_mail_server_is_the_last_resort(api, etl, watch, mailbox, wait):
+    watch(("email", "a@example.com"))
+    mailbox.refusals["a@example.com"] = "452 Mailbox full"
+    api.push_runs(etl, run_event("orders"))
+    wait(minutes=6)
+    assert [mail["To"] for mail in mailbox.mails] == ["admin@example.com"]
+
+
+def test_the_page_says_when_nobody_would_be_told(api, hook, admin_user, admin_client):
+    assert "Nobody would hear" not in admin_client.get("/audiences/").text
+    api.patch(f"users/{admin_user.pk}/", email="")
+    assert "Nobody would hear" in admin_client.get("/audiences/").text
+
+
 def test_a_notice_that_fails_starts_no_loop(api, etl, gone, mailbox, wait):
     mailbox.refusals["admin@example.com"] = "550 No such user"
     api.push_runs(etl, run_event("orders"))

@@ -1,15 +1,19 @@
 import json
+from datetime import timedelta
 from uuid import UUID
 
 import pytest
+import time_machine
 from django.utils import timezone
 
 from access.revision import touch
 from audiences.models import Report
 from audiences.reports.checking import record_table_check
 from lineage.models import Table
+from pipeline.clock.slas import watch_durations
 from pipeline.inbox import accept
 from pipeline.intake.jobs import RUNS
+from pipeline.models import Pulse
 from tests.support.recent import recent_run
 from tests.support.samples import dbt_artifacts
 
@@ -48,6 +52,19 @@ def post_checks(api, etl, *checks, run="monday"):
 def test_a_run_fires_its_own_report(api, etl, heard, status, expected):
     api.push_runs(etl, recent_run("orders", status))
     assert heard() == expected
+
+
+def test_a_run_that_overruns_its_sla_fires_sla_miss(api, etl, heard):
+    api.push_job(etl, "orders")
+    api.create("slas/", job=api.list("jobs/")[0]["id"], max_duration_minutes=10)
+    pulse = {"at": timezone.now() + timedelta(days=1), "steady_since": timezone.now() - timedelta(days=1)}
+    Pulse.objects.update_or_create(name="drain", defaults=pulse)
+    api.push_runs(etl, {**recent_run("orders", "in_progress"), "end_time": None})
+    with time_machine.travel(timezone.now() + timedelta(minutes=20)):
+        for _ in range(2):
+            watch_durations()
+            api.settle()
+    assert heard() == ["SLA miss: orders"]
 
 
 def test_history_fires_nothing(api, etl, heard):
@@ -129,6 +146,17 @@ def test_a_volume_result_is_a_check_on_its_table(api, heard):
         record_table_check(table, name="Too few rows", outcome=outcome, occurrence="monday")
     api.settle()
     assert heard() == ["Data health fail: shop:public.orders"]
+
+
+def test_a_volume_result_reaches_the_subscribers_of_the_job_that_writes_the_table(api, etl, mailbox):
+    for job, role in (("writer", "outputs"), ("reader", "inputs")):
+        api.push_job(etl, job, **{role: [{"fully_qualified_name": "shop:public.orders"}]})
+    people = {job["name"]: (api.user("viewer", all_domains=True), job["id"]) for job in api.list("jobs/")}
+    for person, job in people.values():
+        person.create("subscriptions/", report="data_health_fail", jobs=[job])
+    record_table_check(Table.objects.get(), name="Too few rows", outcome="failed", occurrence="monday")
+    api.settle()
+    assert [mail["To"] for mail in mailbox.mails] == [people["writer"][0].account["email"]]
 
 
 def new_report(api, **fields):

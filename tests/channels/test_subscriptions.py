@@ -110,6 +110,7 @@ def test_subscriptions_are_personal(api, reader):
         ({"channels": ["pagerduty"]}, "valid choice"),
         ({"channels": ["sms"]}, "phone number"),
         ({"jobs": ["x"]}, "UUID"),
+        ({"jobs": ["x"] * 1001}, "at most 1,000"),
         ({"tags": "gold"}, "list"),
     ],
 )
