@@ -68,7 +68,7 @@ class Child:
 
 def supervise(address: tuple[str, int] | None, workers: bool) -> None:
     if address:
-        _require_free(*address)
+        require_free(*address)
         load_site()
     connections.close_all()
     # Keeps the collector from touching, and so copying, the pages that the children share.
@@ -117,7 +117,7 @@ def _has_stalled() -> bool:
     )
 
 
-def _require_free(host: str, port: int) -> None:
+def require_free(host: str, port: int) -> None:
     """The server shares its port among its own processes, so it would not notice another Tocsin there."""
     try:
         socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET).close()
