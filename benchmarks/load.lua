@@ -5,6 +5,9 @@ function init(args)
   local file = io.open(args[1])
   head, event, tail = file:read("*l"), file:read("*l"), file:read("*l")
   size, n = tonumber(args[2]), tonumber(args[3])
+  if args[4] ~= "0" then
+    delay = function() return tonumber(args[4]) end
+  end
   wrk.method = "POST"
   wrk.headers["Content-Type"] = "application/json"
 end

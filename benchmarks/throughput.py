@@ -38,7 +38,9 @@ ALERT = {
 }
 
 
-def post_for(seconds: int, url: str, event: Any, *, key: str = "", size: int = 1, wrap: bool = False) -> int:
+def post_for(
+    seconds: int, url: str, event: Any, *, key: str = "", size: int = 1, wrap: bool = False, pause: float = 0
+) -> int:
     """Posts over 16 connections, and returns the number of requests that succeeded."""
     with tempfile.NamedTemporaryFile("w") as template:
         head, tail = ('{"events": [', "]}") if wrap else ("", "")
@@ -46,7 +48,7 @@ def post_for(seconds: int, url: str, event: Any, *, key: str = "", size: int = 1
         script, first = Path(__file__).with_name("load.lua"), time.time_ns() // 1000 % 10**12
         options = ["-t1", "-c16", f"-d{seconds}s", "--timeout=30s", "-s", str(script)]
         login = ["-H", f"Authorization: Bearer {key}"] if key else []
-        command = ["wrk", *options, *login, url, "--", template.name, str(size), str(first)]
+        command = ["wrk", *options, *login, url, "--", template.name, str(size), str(first), str(int(pause))]
         report = subprocess.run(command, capture_output=True, text=True, check=True).stdout
     sent, refused = re.findall(r"(\d+) requests in", report), re.findall(r"3xx responses: (\d+)", report)
     return int(sent[0]) - sum(map(int, refused))
