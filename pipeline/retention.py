@@ -13,9 +13,10 @@ from django.utils import timezone
 from access.bulk import make, upsert
 from access.locks import exclusively
 from alerts.ledger import LOCK
-from alerts.models import Alert, AlertFailure, Failure, PrunedFailure, Silence
+from alerts.models import Alert, AlertFailure, Failure, FoldedAlert, PrunedFailure, Silence, Storm
 from audiences.models import Delivery
 from jobs.models import Run, Step
+from lineage.models import Check
 from pipeline.models import Entry, Lane
 
 ROWS_A_STEP = 300
@@ -61,4 +62,8 @@ def _expired(now: datetime) -> Iterator[QuerySet[Any]]:
     )
     yield Entry.objects.filter(lane=Lane.SET_ASIDE, received_at__lt=before("set_aside"))
     yield Silence.objects.filter(ends_at__lt=before("alerts"))
+    yield Check.objects.filter(checked_at__lt=before("runs"))
+    yield Storm.objects.filter(
+        ~Exists(FoldedAlert.objects.filter(storm=OuterRef("pk"))), last_folded_at__lt=before("alerts")
+    )
     yield Session.objects.filter(expire_date__lt=now)
