@@ -96,9 +96,10 @@ class AddSilence(FormPage):
 class EndSilence(ActionPage):
     model = Silence
 
-    def act(self) -> None:
+    def act(self) -> str:
         end_silence(self.request.user, self.object)
         messages.success(self.request, "Silence ended.")
+        return "/silences/"
 
 
 urlpatterns = [

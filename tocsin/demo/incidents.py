@@ -15,7 +15,7 @@ class Incident:
     error: str
     # Minutes after the first failure, who, and their change to the alert.
     responses: list[tuple[int, str, dict[str, Any]]] = field(default_factory=list)
-    status: str = "failed"
+    status: str = "failed"  # or one of dbt's, or `slow` for a step that succeeds an hour late
 
 
 ACKNOWLEDGE = {"status": "acknowledged"}
@@ -51,6 +51,7 @@ INCIDENTS = [
         "orders_ingest", "validate", 50, 49,
         "ValidationError: 3 of 4,118 orders have a negative quantity",
     ),
+    Incident("inventory_snapshot", "wait_for_files", 96, 72, "", status="slow"),
     Incident("legacy_ftp_export", "upload", 168, 0, "ftplib.error_perm: 530 Login incorrect."),
     Incident(
         "recommendations_refresh", "train", 24, 0,

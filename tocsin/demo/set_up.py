@@ -37,6 +37,9 @@ def set_up(stage: Stage) -> None:
             domain=stage.ids["Finance"] if name.startswith("Finance") else None,
         )
     _add_monitors(stage)
+    stage.create("slas/", job=stage.job_id("inventory_snapshot"), max_duration_minutes=60)
+    stage.create("slas/", job=stage.job_id("revenue_export"), cron="0 6 * * *", finish_by="07:00")
+    stage.call("admin", "PATCH", "settings/", {"model_notifications": ["warning", "fails"]})
     stage.create("subscriptions/", report="fail", jobs=[stage.job_id("revenue_export")], channels=["email"])
     stage.create(
         "subscriptions/",

@@ -10,10 +10,12 @@ import time_machine
 from django.utils import timezone
 
 from access.models import Key, User
+from pipeline.clock.slas import watch_durations
 from tocsin.demo.catalogue import DBT, GOLD, PIPELINES, Pipeline, daily
 from tocsin.demo.dbt_project import artifacts
 from tocsin.demo.incidents import INCIDENTS, Incident
 from tocsin.demo.set_up import set_up
+from tocsin.demo.sizes import MEASURED_EVERY_HOURS, Sizes, add_volume_rules
 from tocsin.demo.stage import Stage
 
 HOUR, MINUTE = timedelta(hours=1), timedelta(minutes=1)
@@ -25,6 +27,7 @@ def live_the_week() -> None:
     week = Week(timezone.now())
     with time_machine.travel(week.start, tick=False) as clock:
         set_up(week.stage)
+        add_volume_rules(week.stage, week.start)
         for at, act in sorted(week.cues(), key=lambda cue: cue[0]):
             if at <= week.end:
                 clock.move_to(at)
@@ -37,11 +40,14 @@ class Week:
         self.start, self.end = end - 7 * 24 * HOUR, end
         self.stage, self.random = Stage(), Random(0)
         self.begun: list[Incident] = []
+        self.sizes = Sizes(self.stage, self.random)
 
     def cues(self) -> Iterator[Cue]:
         for pipeline in PIPELINES:
             yield from self._runs(pipeline)
         yield from self._dbt_runs()
+        for step in range(7 * 24 // MEASURED_EVERY_HOURS + 1):
+            yield self.start + step * MEASURED_EVERY_HOURS * HOUR, self.sizes.report
         yield self.end - 13 * HOUR, self._silence
         yield self.end, self.stage.settle
 
@@ -52,6 +58,9 @@ class Week:
             event, ended = self._run_event(pipeline, due, incidents[0] if incidents else None)
             yield ended, partial(self._report, pipeline, event)
             if incidents or had_failed:
+                yield ended, self.stage.settle
+            if incidents and incidents[0].status == "slow":
+                yield ended, watch_durations
                 yield ended, self.stage.settle
             yield from self._aftermath(incidents, ended)
             had_failed = bool(incidents)
@@ -66,7 +75,9 @@ class Week:
             task: dict[str, Any] = {"task_source_id": name, "status": "upstream_failed"}
             if status == "success":
                 began, at = at, at + pipeline.minutes / len(names) * self.random.uniform(0.7, 1.25) * MINUTE
-                if incident and incident.step == name:
+                if incident and incident.step == name and incident.status == "slow":
+                    at += HOUR
+                elif incident and incident.step == name:
                     status, task["error"] = "failed", {"message": incident.error}
                 task |= {"status": status, "start_time": began.isoformat(), "end_time": at.isoformat()}
             tasks.append(task | {"run_url": f"{pipeline.url}/{run}/{name}"})
@@ -100,6 +111,8 @@ class Week:
 
     def _report(self, pipeline: Pipeline, event: dict[str, Any]) -> None:
         self.stage.unsent_runs[pipeline.integration].append(event)
+        if event["status"] == "success":
+            self.sizes.grow(pipeline.writes.split())
 
     def _respond(self, job: str, who: str, change: dict[str, Any]) -> None:
         if "assignee" in change:
