@@ -78,7 +78,7 @@ class _Duties:
     """Runs each periodic duty on a pool thread, never twice at once."""
 
     def __init__(self) -> None:
-        self.threads = ThreadPoolExecutor(3, "duty")
+        self.threads = ThreadPoolExecutor(4, "duty")
         self.last: dict[str, tuple[float, Future[None]]] = {}
 
     def start_due(self) -> None:

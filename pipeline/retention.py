@@ -15,7 +15,7 @@ from access.locks import exclusively
 from alerts.ledger import LOCK
 from alerts.models import Alert, AlertFailure, Failure, FoldedAlert, PrunedFailure, Silence, Storm
 from audiences.models import Delivery
-from jobs.models import Run, Step
+from jobs.models import GuessedAttempts, Run, Step
 from lineage.models import Check
 from pipeline.models import Entry, Lane
 
@@ -66,4 +66,5 @@ def _expired(now: datetime) -> Iterator[QuerySet[Any]]:
     yield Storm.objects.filter(
         ~Exists(FoldedAlert.objects.filter(storm=OuterRef("pk"))), last_folded_at__lt=before("alerts")
     )
+    yield GuessedAttempts.objects.filter(changed_at__lt=before("runs"))
     yield Session.objects.filter(expire_date__lt=now)

@@ -7,7 +7,6 @@ import click
 COMMANDS = {
     "backup": "tocsin.server.commands:backup",
     "demo": "tocsin.demo.command:demo",
-    "import-dbt": "tocsin.client.import_dbt:import_dbt",
     "dbt": "tocsin.client.dbt.commands:dbt",
     "import-dbt": "tocsin.client.dbt.commands:import_dbt",
     "key": "tocsin.server.commands:key",
