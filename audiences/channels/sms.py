@@ -57,7 +57,7 @@ def _text(message: Message) -> str:
     title = _cut(message.title, 160)
     end = [f"{more:,} more not shown." if more else "", message.url]
     room = MAX_LENGTH - len("\n".join([title, "", *end]))
-    gist = (message.items[0].error if message.items else "") or message.summary
+    gist = next((item.error for item in message.items if item.error), message.summary)
     return "\n".join(line for line in (title, _cut(gist, max(room, 40)), *end) if line)
 
 

@@ -28,9 +28,9 @@ def taken(vendors, channel):
 @pytest.mark.parametrize("include_errors", [True, False])
 def test_a_message_says_what_failed_and_links_to_it(api, etl, watch, vendors, channel, include_errors):
     watch((channel, targets(vendors)[channel], {"include_errors": include_errors}))
-    api.push_runs(etl, run_event("orders", error="Duplicate key"))
+    api.push_runs(etl, run_event("orders", error="Duplicate key", tasks={"load": "failed"}))
     (body,) = taken(vendors, channel)
-    assert "orders failed" in body
+    assert "orders: load failed" in body
     assert f"/alerts/{api.list('alerts/')[0]['id']}/" in body
     assert ("Duplicate key" in body) == include_errors
 
