@@ -16,6 +16,7 @@ from access.scope import Scope
 from access.validation import Conflict
 from audiences.models import Audience
 from jobs.models import Integration, Job
+from monitors.audit_log import log_changes, snapshot
 from monitors.models import Monitor, MonitorAudience
 from monitors.models.volume import VolumeRule
 
@@ -67,7 +68,7 @@ def store_edits(user: Any, edits: Sequence[Edit], *, from_code: bool = False) ->
     for monitor in changed:
         _check_change(stored[monitor.pk], monitor, from_code)
     _check_references(user, edits, stored)
-    now = timezone.now()
+    now, before = timezone.now(), snapshot(list(stored.values()))
     for monitor in added:
         monitor.created_by, monitor.created_at = user, now
     for monitor in monitors:
@@ -76,6 +77,7 @@ def store_edits(user: Any, edits: Sequence[Edit], *, from_code: bool = False) ->
     _require_all(user, "add", added)
     _require_all(user, "change", changed)
     _store_audiences(user, edits)
+    log_changes(user, before, snapshot(monitors))
     touch()
     for monitor in monitors:
         monitor._state.adding = False
@@ -101,6 +103,7 @@ def delete_monitor(user: Any, monitor: Monitor) -> None:
 def delete_monitors(user: Any, monitors: Sequence[Monitor], *, from_code: bool = False) -> None:
     _require_all(user, "delete", monitors)
     _require_publisher(user, monitors)
+    log_changes(user, snapshot(monitors), {})
     for monitor in monitors:
         _require_editable(monitor, from_code)
         # Letting go of the integration and the audiences lets them be deleted later.

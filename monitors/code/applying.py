@@ -1,20 +1,16 @@
 """Carries out a plan in one short transaction, through the functions that pages use."""
 
-from collections import defaultdict
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from typing import Any
 
 from django.core.exceptions import PermissionDenied
 from django.db import transaction
-from django.db.models import ProtectedError
 
 from access.gate import guarded_write, may, require, scope_of
 from access.locks import exclusively
 from access.validation import Conflict
-from audiences.editing import delete_audience, save_audience
 from monitors.code.planning import Plan, Source
-from monitors.editing import delete_monitors, store_edits
 from monitors.models import Monitor, Namespace
 
 
@@ -29,7 +25,7 @@ def apply(
         with editing_namespace(user, plan.namespace, dry_run):
             _carry_out(plan)
     if not dry_run and may(user, "change", plan.namespace):
-        _note_moved_files(plan)
+        plan.monitors.note_moved_files()
     return plan
 
 
@@ -70,28 +66,8 @@ def _place(user: Any, namespace: Namespace, domains: set[Any]) -> None:
 
 
 def _carry_out(plan: Plan) -> None:
-    user, findings = plan.user, plan.findings
-    for path, declared in plan.audiences_to_save:
-        with findings.reading(*path):
-            save_audience(user, declared.audience, declared.values)
-    findings.stop_if_any()
-    plan.namespace.audiences.add(*(declared.audience for declared in plan.audiences))
-    changed = [pair for pair in plan.monitors if pair.change]
-    delete_monitors(user, [p.before.monitor for p in changed if p.before and not p.after], from_code=True)
-    store_edits(user, [pair.after for pair in changed if pair.after], from_code=True)
-    for audience in plan.audiences_to_delete:
-        try:
-            delete_audience(user, audience)
-        except ProtectedError:
-            raise Conflict(f"The audience {audience} is still used outside this namespace.") from None
-
-
-def _note_moved_files(plan: Plan) -> None:
-    """Moving a monitor to another file is no change to it."""
-    by_file = defaultdict(list)
-    for pk, file in plan.moved_files.items():
-        by_file[file].append(pk)
-    if by_file:
-        with transaction.atomic():
-            for file, ids in by_file.items():
-                Monitor.objects.filter(pk__in=ids).update(defined_in=file)
+    plan.audiences.save()
+    plan.findings.stop_if_any()
+    plan.monitors.save()
+    plan.slas.save()
+    plan.audiences.delete()

@@ -18,6 +18,7 @@ from monitors.rulebook import load_areas
 from monitors.selection import JobRef, Selection
 
 M = TypeVar("M", bound=Model)
+MATCHED_FIELDS = ("pk", "integration_id", "source_id", "name", "group", "project", "environment", "tags")
 # Finding the nearest name takes long among many, so only the first few misses get one.
 MAX_JOB_HINTS, MAX_JOBS_COMPARED = 10, 5000
 
@@ -25,8 +26,7 @@ MAX_JOB_HINTS, MAX_JOBS_COMPARED = 10, 5000
 def matchable_jobs(user: Any, integration: Integration) -> list[Any]:
     """What matching reads of each job, latest run first. Rows, which load far quicker than models."""
     jobs = visible(user, Job).filter(integration=integration).order_by("-last_run_at")
-    fields = ("pk", "integration_id", "source_id", "name", "group", "project", "environment", "tags")
-    return list(jobs.values_list(*fields, named=True))
+    return list(jobs.values_list(*MATCHED_FIELDS, named=True))
 
 
 class JobIndex:

@@ -7,12 +7,16 @@ from django.db.models import QuerySet
 
 from access.gate import permitted, visible
 from audiences.models import Audience
+from jobs.models.sla import Sla
+from monitors.api.volume import WITH_VOLUME
 from monitors.code.audience_entries import DeclaredAudience
 from monitors.code.directory import Directory
 from monitors.code.job_entries import write_job_keys
 from monitors.code.monitor_entries import write_monitor
+from monitors.code.sla_entries import write_sla
 from monitors.editing import Edit, FailureAudience
 from monitors.models import Monitor, MonitorAudience, Namespace
+from monitors.volume.editing import spec_of
 
 
 def load_monitors(directory: Directory, monitors: QuerySet[Monitor]) -> list[Edit]:
@@ -28,12 +32,14 @@ def load_monitors(directory: Directory, monitors: QuerySet[Monitor]) -> list[Edi
         told_of_failure[monitor_id].append(audiences[audience_id])
     return [
         Edit(monitor, links[monitor.pk], told_of_failure[monitor.pk])
-        for monitor in monitors.prefetch_related("integration", "domain").order_by("name", "pk")
+        for monitor in monitors.prefetch_related("integration", "domain", *WITH_VOLUME).order_by("name", "pk")
     ]
 
 
 def entry_of(edit: Edit, directory: Directory) -> dict[str, Any]:
-    return write_monitor(edit, write_job_keys(edit.monitor, directory))
+    monitor = edit.monitor
+    is_job = monitor.type == Monitor.Type.JOB
+    return write_monitor(edit, write_job_keys(monitor, directory) if is_job else spec_of(monitor.volume))
 
 
 def export_monitors(directory: Directory, edits: list[Edit]) -> dict[str, list[dict[str, Any]]]:
@@ -50,6 +56,8 @@ def export_namespace(user: Any, namespace: Namespace) -> dict[str, list[dict[str
     )
     audiences = visible(user, Audience).filter(namespaces=namespace).prefetch_related("recipients", "domain")
     config["audiences"] = [DeclaredAudience.stored(audience).entry for audience in audiences]
+    slas = visible(user, Sla).filter(job__in=namespace.sla_jobs.all()).order_by("job__name", "job")
+    config["sla"] = [write_sla(sla, directory) for sla in slas.prefetch_related("job__integration")]
     return {section: entries for section, entries in config.items() if entries}
 
 

@@ -55,6 +55,7 @@ class Findings:
         self.places = places
         self.problems: list[Finding] = []
         self.warnings: list[Finding] = []
+        self._claims: dict[tuple[str, str], Path] = {}
 
     def place(self, path: Path) -> str:
         parents = (".".join(map(str, path[:length])) for length in range(len(path), 0, -1))
@@ -67,6 +68,13 @@ class Findings:
         self.problems.append(self._finding(path, message))
         if len(self.problems) >= MAX_PROBLEMS:
             self.stop_if_any()
+
+    def claim(self, noun: str, name: str, path: Path) -> None:
+        """Raises if another entry has declared the same thing."""
+        first = self._claims.setdefault((noun, name), path)
+        if first != path:
+            where = self.place(first) or f"{first[0]}[{first[1]}]"
+            raise Misfit(f"The {noun} {name!r} is declared already, at {where}.")
 
     def stop_if_any(self) -> None:
         if self.problems:
@@ -123,8 +131,9 @@ def _worded(shape: type[pydantic.BaseModel], error: Any) -> str:
 
 def _keys_at(shape: Any, path: list[str | int]) -> Iterable[str]:
     for part in path:
-        if isinstance(part, str):
-            shape = next(_shapes_in(shape.model_fields[part].annotation))
+        for name, field in shape.model_fields.items():
+            if part in getattr(field.validation_alias, "choices", [name]):
+                shape = next(_shapes_in(field.annotation))
     return shape.model_fields
 
 

@@ -33,8 +33,9 @@ def read_job_keys(entry: JobEntry, monitor: Monitor, directory: Directory) -> No
             raise Misfit(f"The job {describe(ref)} is not in the domain {monitor.domain}.", "jobs", index)
 
 
-def unreported(entry: JobEntry, integration: Integration, directory: Directory) -> Iterator[tuple[Path, str]]:
+def unreported(entry: JobEntry, directory: Directory) -> Iterator[tuple[Path, str]]:
     """Warnings about jobs and projects that are not known yet. They are kept by name."""
+    integration = directory.integration(entry.integration)
     refs: list[tuple[Path, JobRef]] = [(("jobs", index), ref) for index, ref in enumerate(entry.jobs)]
     for key in ("filters", "exclusions"):
         for position, rule in enumerate(getattr(entry.asset_selection, key)):
@@ -54,28 +55,27 @@ def write_job_keys(monitor: Monitor, directory: Directory) -> dict[str, Any]:
     integration, rules = monitor.integration, dict(monitor.selection)
     assert integration
 
-    def by_name(refs: list[dict[str, str]]) -> list[dict[str, str]]:
-        return [_by_name(ref, integration, directory) for ref in refs]
+    def named(refs: list[dict[str, str]]) -> list[dict[str, str]]:
+        return [by_name(ref, integration, directory) for ref in refs]
 
-    picks = by_name(rules.pop("jobs", []))
+    picks = named(rules.pop("jobs", []))
     if rules.pop("all_jobs", False):
         picks, rules["filters"], rules["filters_joiner"] = [], None, None
     tables = {key: rules.pop(key, None) for key in TableLimits.model_fields}
     for key in ("filters", "exclusions"):
         rules[key] = [
-            {**rule, "jobs": by_name(rule["jobs"])} if "jobs" in rule else rule
-            for rule in rules.get(key) or ()
+            {**rule, "jobs": named(rule["jobs"])} if "jobs" in rule else rule for rule in rules.get(key) or ()
         ]
-    return {
-        "integration": {"type": integration.type, "name": integration.name},
-        "jobs": picks,
-        "asset_selection": without_defaults(**rules),
+    return without_defaults(
+        integration={"type": integration.type, "name": integration.name},
+        jobs=picks,
+        asset_selection=without_defaults(**rules),
         **tables,
-        "alert_conditions": [{"condition": condition} for condition in monitor.conditions],
-    }
+        alert_conditions=[{"condition": condition} for condition in monitor.conditions],
+    )
 
 
-def _by_name(ref: dict[str, str], integration: Integration, directory: Directory) -> dict[str, str]:
+def by_name(ref: dict[str, str], integration: Integration, directory: Directory) -> dict[str, str]:
     """A picked job's name, if that name picks it alone."""
     if "id" in ref:
         jobs = directory.jobs(integration)

@@ -46,19 +46,21 @@ def read_monitor(entry: MonitorEntry, directory: Directory) -> Edit:
 
 def write_monitor(edit: Edit, own_keys: dict[str, Any]) -> dict[str, Any]:
     monitor = edit.monitor
-    return without_defaults(
-        name=monitor.name,
-        description=monitor.description,
-        **own_keys,
-        audiences=[_write_link(link) for link in edit.audiences or ()],
-        failure_audiences=sorted({audience.name for audience in edit.failure_audiences or ()}),
-        alert_grouping=monitor.grouping,
-        priority=monitor.priority,
-        data_quality_dimension=monitor.data_quality_dimension,
-        notes=_tidied(monitor.notes),
-        tags=[_write_tag(tag) for tag in monitor.tags],
-        domains=[monitor.domain.name] if monitor.domain else [],
-        is_draft=monitor.status == Monitor.Status.DRAFT,
+    names = without_defaults(name=monitor.name, description=monitor.description)
+    return (
+        names
+        | own_keys
+        | without_defaults(
+            audiences=[_write_link(link) for link in edit.audiences or ()],
+            failure_audiences=sorted({audience.name for audience in edit.failure_audiences or ()}),
+            alert_grouping=monitor.grouping,
+            priority=monitor.priority,
+            data_quality_dimension=monitor.data_quality_dimension,
+            notes=_tidied(monitor.notes),
+            tags=[_write_tag(tag) for tag in monitor.tags],
+            domains=[monitor.domain.name] if monitor.domain else [],
+            is_draft=monitor.status == Monitor.Status.DRAFT,
+        )
     )
 
 

@@ -1,11 +1,14 @@
 """The YAML format. It is Monte Carlo's, with `audiences` and `sla` added."""
 
+from datetime import datetime, time
 from typing import Annotated, Any, Literal
 from uuid import UUID
 
-from pydantic import BeforeValidator, Field, StringConstraints
+from pydantic import AliasChoices, BeforeValidator, Field, StringConstraints, field_validator
 
+from jobs.schedules import time_zones
 from monitors.selection import Grouping, JobFilter, JobRef, Joiner, Name, Strict, TableFilter, TagPair, Upper
+from monitors.volume.spec import VolumeSpec
 
 MAX_ENTRIES = 5000
 Title = Annotated[str, StringConstraints(strip_whitespace=True, max_length=512)]
@@ -34,7 +37,9 @@ class MonitorEntry(Strict):
     data_quality_dimension: Annotated[Dimension, Upper] | None = None
     tags: list[Annotated[TagPair, _or_just("name", TagPair)]] = Field(default=[], max_length=200)
     domains: list[Name] = Field(default=[], max_length=1)
-    audiences: list[Annotated[AudienceRef, _or_just("audience", AudienceRef)]] = []
+    audiences: list[Annotated[AudienceRef, _or_just("audience", AudienceRef)]] = Field(
+        default=[], validation_alias=AliasChoices("audiences", "labels")
+    )
     failure_audiences: list[Name] = []
     alert_grouping: Grouping = Grouping()
     is_draft: bool = False
@@ -72,6 +77,35 @@ class JobEntry(MonitorEntry, TableLimits):
     alert_conditions: list[Annotated[ConditionRef, _or_just("condition", ConditionRef)]] = Field(min_length=1)
 
 
+class VolumeEntry(MonitorEntry, VolumeSpec):
+    """A volume rule."""
+
+
+class SlaTerms(Strict):
+    cron: str = ""
+    interval_minutes: int | None = None
+    start: datetime | None = None
+    timezone: str = "UTC"
+    start_within_minutes: int | None = None
+    finish_within_minutes: int | None = None
+    finish_by: time | None = None
+    max_duration_minutes: int | None = None
+
+    @field_validator("timezone")
+    @classmethod
+    def is_known(cls, zone: str) -> str:
+        if zone not in time_zones():
+            raise ValueError("Name a time zone, such as UTC or Europe/Paris")
+        return zone
+
+
+class SlaEntry(SlaTerms):
+    """When one job's runs must start and end."""
+
+    integration: IntegrationRef
+    job: Annotated[JobRef, _or_just("name", JobRef)]
+
+
 class RecipientEntry(Strict):
     channel: Name
     target: str = Field(max_length=2000, description="${NAME} is read from the environment.")
@@ -88,6 +122,8 @@ class AudienceEntry(Strict):
 
 class Config(Strict):
     job: list[JobEntry] = Field(default=[], max_length=MAX_ENTRIES)
+    volume: list[VolumeEntry] = Field(default=[], max_length=MAX_ENTRIES)
+    sla: list[SlaEntry] = Field(default=[], max_length=MAX_ENTRIES)
     audiences: list[AudienceEntry] = Field(default=[], max_length=500)
 
 

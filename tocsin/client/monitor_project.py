@@ -47,7 +47,7 @@ class Source:
                 merged.append(file.value(entry, path, self.places))
 
 
-def read_project(path: Path, namespace: str | None, default_namespace: str = "") -> list[Source]:
+def read_project(path: Path, namespace: str | None, *, needs_namespace: bool = True) -> list[Source]:
     """A file's own namespace beats the project's, which beats the one given."""
     folder = path if path.is_dir() else path.parent
     settings = _settings(folder)
@@ -59,8 +59,8 @@ def read_project(path: Path, namespace: str | None, default_namespace: str = "")
         for document in file.documents:
             for block in _blocks(file, document):
                 own = _text(file, document, "namespace")
-                name = own or settings.get("namespace") or namespace or default_namespace
-                if not name:
+                name = own or settings.get("namespace") or namespace or ""
+                if needs_namespace and not name:
                     raise click.UsageError("Give --namespace, or set `namespace` in montecarlo.yml.")
                 defaults = [settings.get(key, "") for key in ("default_domain", "default_resource")]
                 sources.setdefault(name, Source(name, *defaults)).add(file, block)
@@ -116,9 +116,10 @@ def _blocks(file: YamlFile, document: yaml.Node) -> Iterator[yaml.Node]:
                         yield block
         elif name in ("job", "volume", "audiences", "sla") and isinstance(node, yaml.SequenceNode):
             raise file.error(key, f"Indent {name!r} under `montecarlo:`.")
-        elif name not in ROOT_KEYS and file.anchor_lines.isdisjoint(_lines(key, node)):
-            if "montecarlo" in pairs or get_close_matches(name.lower(), ["montecarlo"], 1, 0.8):
-                raise _unknown_key(file, key, ROOT_KEYS)
+        elif name in ROOT_KEYS or not file.anchor_lines.isdisjoint(_lines(key, node)):
+            continue
+        elif "montecarlo" in pairs or get_close_matches(name.lower(), ["montecarlo"], 1, 0.8):
+            raise _unknown_key(file, key, ROOT_KEYS)
 
 
 def _lines(key: yaml.Node, node: yaml.Node) -> range:

@@ -12,8 +12,10 @@ from urllib.parse import urlencode
 import click
 
 from tocsin.client.api import ServerError, call
+from tocsin.client.backtest_report import report
 from tocsin.client.monitor_project import Source, read_project
 
+LOST_COVERAGE = 3
 _SIGNS = {"create": ("+", "green"), "update": ("~", "yellow"), "delete": ("-", "red")}
 path_argument = click.argument("path", type=click.Path(exists=True, path_type=Path))
 yes_option = click.option("--yes", "-y", is_flag=True, help="Delete without asking.")
@@ -54,6 +56,29 @@ def delete(namespace: str, dry_run: bool, yes: bool) -> None:
     """Delete a namespace and all that it declares."""
     _id_of(namespace)
     _apply([Source(namespace, config={"job": []})], dry_run, yes)
+
+
+@monitors.command()
+@path_argument
+@click.option("--namespace", help="What to compare with. By default, the one that holds these monitors now.")
+@click.option("--days", type=click.IntRange(1, 90), default=30, show_default=True)
+@click.option(
+    "--fail-on-lost-coverage", is_flag=True, help=f"Exit with {LOST_COVERAGE} if coverage would be lost."
+)
+def backtest(path: Path, namespace: str | None, days: int, fail_on_lost_coverage: bool) -> None:
+    """Show what the job monitors in PATH would have done in the last days. Changes nothing."""
+    loses_coverage = False
+    for source in read_project(path, namespace, needs_namespace=False):
+        for audience in source.config.get("audiences", ()):
+            # A pull request's checks seldom have secrets, so stored recipients are counted.
+            if isinstance(audience, dict):
+                audience.pop("recipients", None)
+        result = _send("backtests/namespace/", source, days=days)
+        _warn(result["warnings"])
+        click.echo(report(result))
+        loses_coverage |= bool(result["lost"]["failures"] or result["uncovered_jobs"])
+    if loses_coverage and fail_on_lost_coverage:
+        sys.exit(LOST_COVERAGE)
 
 
 def _apply(sources: list[Source], dry_run: bool, yes: bool) -> None:

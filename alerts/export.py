@@ -1,0 +1,67 @@
+"""Alerts and failures as CSV, streamed, with only what the reader may see."""
+
+from collections.abc import Iterator
+from itertools import islice
+from typing import Any
+
+from django.db.models import QuerySet
+from django.http import StreamingHttpResponse
+
+from access.links import absolute
+from access.pages.spreadsheet import csv_response
+from alerts.models import Alert, Failure
+from alerts.reading import digests
+
+ROWS_AT_ONCE = 500
+ALERT_COLUMNS = (
+    "id", "title", "status", "priority", "triage_priority", "jobs", "monitors", "failure_count", "assignee",
+    "opened_at", "acknowledged_at", "closed_at", "url",
+)  # fmt: skip
+FAILURE_COLUMNS = {
+    "id": "id",
+    "integration": "job__integration__name",
+    "job": "job__name",
+    "environment": "job__environment",
+    "run": "run_source_id",
+    "subject": "subject",
+    "condition": "condition",
+    "table": "table",
+    "verdict": "verdict",
+    "occurred_at": "occurred_at",
+    "arrived_at": "arrived_at",
+    "error": "error",
+    "url": "url",
+}
+
+
+def alerts_csv(user: Any, alerts: QuerySet[Alert]) -> StreamingHttpResponse:
+    return csv_response("alerts.csv", ALERT_COLUMNS, _alert_rows(user, alerts))
+
+
+def failures_csv(failures: QuerySet[Failure]) -> StreamingHttpResponse:
+    rows = (
+        failures.prefetch_related(None).order_by("-arrived_at", "-id").values_list(*FAILURE_COLUMNS.values())
+    )
+    return csv_response("failures.csv", list(FAILURE_COLUMNS), rows.iterator(ROWS_AT_ONCE))
+
+
+def _alert_rows(user: Any, alerts: QuerySet[Alert]) -> Iterator[tuple[Any, ...]]:
+    rows = alerts.prefetch_related("assignee").order_by("-id").iterator(ROWS_AT_ONCE)
+    while chunk := list(islice(rows, ROWS_AT_ONCE)):
+        for digest in digests(user, chunk):
+            alert = digest.alert
+            yield (
+                alert.pk,
+                digest.title,
+                alert.status,
+                alert.priority,
+                alert.triage_priority,
+                ", ".join(map(str, digest.jobs)),
+                ", ".join(link.monitor.name for link in digest.monitor_links),
+                digest.failure_count,
+                alert.assignee,
+                alert.opened_at,
+                alert.acknowledged_at,
+                alert.closed_at,
+                absolute(alert.get_absolute_url()),
+            )

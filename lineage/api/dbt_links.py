@@ -1,0 +1,17 @@
+from access.api.base import EditViewSet, GatedSerializer
+from access.api.routing import api_routes
+from lineage.models.dbt_link import DbtLink
+
+
+class DbtLinkSerializer(GatedSerializer):
+    class Meta:
+        model = DbtLink
+        fields = ["id", "warehouse", "integration"]
+
+
+class DbtLinkViewSet(EditViewSet):
+    queryset = DbtLink.objects.all()
+    serializer_class = DbtLinkSerializer
+
+
+urlpatterns = api_routes({"dbt-links": DbtLinkViewSet})

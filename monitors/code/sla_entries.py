@@ -1,0 +1,38 @@
+"""Entries of `montecarlo.sla`, from YAML and back."""
+
+from datetime import UTC
+from typing import Any
+from zoneinfo import ZoneInfo
+
+from jobs.models import Job
+from jobs.models.sla import TERMS, Sla
+from jobs.slas import draft_sla
+from monitors.code.directory import Directory, describe, reference_to
+from monitors.code.findings import Misfit
+from monitors.code.job_entries import by_name
+from monitors.code.spec import SlaEntry, SlaTerms
+
+
+def read_sla(entry: SlaEntry, directory: Directory) -> Sla | None:
+    """None if the job has not reported yet."""
+    integration = directory.integration(entry.integration)
+    named = directory.jobs(integration).named_by(entry.job)
+    if len(named) > 1:
+        choices = " or ".join(describe(reference_to(job)) for job in named[:5])
+        raise Misfit(f"This names {len(named)} jobs. Write {choices}.", "job")
+    terms = entry.model_dump(include=set(TERMS))
+    if entry.start:
+        terms["start"] = entry.start.replace(tzinfo=entry.start.tzinfo or ZoneInfo(entry.timezone))
+    job = Job(pk=named[0].pk, name=named[0].name, environment=named[0].environment) if named else Job()
+    job.integration = integration
+    sla = draft_sla(job, **terms)
+    return sla if named else None
+
+
+def write_sla(sla: Sla, directory: Directory) -> dict[str, Any]:
+    integration, terms = sla.job.integration, {**sla.terms, "start": sla.start and sla.start.astimezone(UTC)}
+    return {
+        "integration": {"type": integration.type, "name": integration.name},
+        "job": by_name({"id": str(sla.job_id)}, integration, directory),
+        **SlaTerms(**terms).stored(),
+    }

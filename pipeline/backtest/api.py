@@ -1,0 +1,151 @@
+from collections import Counter
+from typing import Any
+
+from django.urls import path
+from drf_spectacular.utils import extend_schema
+from rest_framework import serializers
+from rest_framework.generics import get_object_or_404
+from rest_framework.request import Request
+from rest_framework.response import Response
+from rest_framework.views import APIView
+
+from access.gate import visible
+from access.ids import new_id
+from audiences.models import Audience
+from jobs.conditions import conditions_for
+from monitors.api.monitors import MonitorSerializer
+from monitors.api.namespaces import FindingSerializer, SourceSerializer, refusal, valid
+from monitors.code.findings import Findings, Refused
+from monitors.code.planning import Plan, Source
+from monitors.code.spec import Config
+from monitors.editing import Edit
+from monitors.models import Monitor
+from pipeline.backtest.journal import MAX_DAYS
+from pipeline.backtest.running import USUAL_DAYS, backtest, backtest_monitor
+
+
+class JobCountSerializer(serializers.Serializer):
+    id = serializers.UUIDField()
+    name = serializers.CharField()
+    failures = serializers.IntegerField()
+
+
+class NoisyJobSerializer(JobCountSerializer):
+    alerts = serializers.IntegerField()
+
+
+class ShiftSerializer(serializers.Serializer):
+    failures = serializers.IntegerField()
+    jobs = JobCountSerializer(many=True)
+
+
+class DaySerializer(serializers.Serializer):
+    date = serializers.DateField()
+    failures = serializers.IntegerField()
+    alerts = serializers.IntegerField()
+
+
+class OutcomeSerializer(serializers.Serializer):
+    name = serializers.CharField()
+    summary = serializers.CharField()
+    failures = serializers.IntegerField()
+    alerts = serializers.IntegerField()
+    messages = serializers.IntegerField()
+    messages_by_audience = serializers.DictField(child=serializers.IntegerField())
+    timeline = DaySerializer(many=True)
+    noisiest = NoisyJobSerializer(many=True)
+    gained = ShiftSerializer(allow_null=True)
+    lost = ShiftSerializer(allow_null=True)
+
+
+class Period(serializers.Serializer):
+    days = serializers.IntegerField(min_value=1, max_value=MAX_DAYS, default=USUAL_DAYS)
+
+
+class MonitorTrial(Period):
+    id = serializers.UUIDField(
+        required=False, help_text="A stored monitor, to try the fields as an edit of it."
+    )
+    monitor = serializers.DictField(default=dict, help_text="Fields as `monitors/` takes them.")
+
+
+class NamespaceTrial(SourceSerializer, Period):
+    namespace = serializers.CharField(
+        default="", allow_blank=True, help_text="If left out, the one that holds monitors of these names."
+    )
+
+
+class NamespaceOutcomeSerializer(serializers.Serializer):
+    namespace = serializers.CharField()
+    monitors = OutcomeSerializer(many=True)
+    lost = ShiftSerializer(help_text="Failures that the namespace alerts on now, and would not.")
+    uncovered_jobs = serializers.ListField(child=serializers.CharField())
+    warnings = FindingSerializer(many=True)
+
+
+class MonitorBacktest(APIView):
+    @extend_schema(request=MonitorTrial, responses=OutcomeSerializer)
+    def post(self, request: Request) -> Response:
+        """What a job monitor would have done with the stored past. Nothing is saved."""
+        given = valid(MonitorTrial, request)
+        stored = None
+        if "id" in given:
+            stored = get_object_or_404(visible(request.user, Monitor), pk=given["id"], type=Monitor.Type.JOB)
+        fields = MonitorSerializer(stored, data=given["monitor"], partial=True, context={"request": request})
+        fields.is_valid(raise_exception=True)
+        edit = _edit(request.user, stored, dict(fields.validated_data))
+        edit.check()
+        return Response(OutcomeSerializer(backtest_monitor(request.user, edit, given["days"])).data)
+
+
+def _edit(user: Any, stored: Monitor | None, values: dict[str, Any]) -> Edit:
+    integration = values.pop("integration", None)
+    conditions = conditions_for(integration.type) if integration else []
+    monitor = stored or Monitor(
+        name="Backtest", integration=integration, selection={"all_jobs": True}, conditions=conditions
+    )
+    kept = stored.audience_links.filter(audience__in=visible(user, Audience)) if stored else []
+    links = values.pop("audience_links", kept)
+    for name in values.keys() & {"name", "domain", "selection", "conditions", "grouping", "priority"}:
+        setattr(monitor, name, values[name])
+    return Edit(monitor, list(links))
+
+
+class NamespaceBacktest(APIView):
+    @extend_schema(request=NamespaceTrial, responses=NamespaceOutcomeSerializer)
+    def post(self, request: Request) -> Response:
+        """What a configuration's job monitors would have done, and what applying it would stop covering."""
+        given = valid(NamespaceTrial, request)
+        days, source = given.pop("days"), Source(**given)
+        try:
+            name = source.namespace = source.namespace or _likely_namespace(request.user, source)
+            source.namespace = name or new_id().hex
+            plan = Plan(request.user, source)
+        except Refused as refused:
+            return refusal(refused)
+        found = {
+            **vars(backtest(request.user, plan.monitors.pairs, days)),
+            "warnings": plan.findings.warnings,
+        }
+        return Response(NamespaceOutcomeSerializer({**found, "namespace": name}).data)
+
+
+def _likely_namespace(user: Any, source: Source) -> str:
+    names = {
+        entry.name or entry.description for entry in Findings(source.places).parse(Config, source.config).job
+    }
+    owned = visible(user, Monitor).exclude(namespace="").values_list("name", "namespace")
+    best = Counter(namespace for name, namespace in owned if name in names).most_common(2)
+    if len(best) == 2 and best[0][1] == best[1][1]:
+        raise serializers.ValidationError(
+            {
+                "detail": f"Both {best[0][0]} and {best[1][0]} hold monitors of these names. Name the namespace."
+            }
+        )
+    return best[0][0] if best else ""
+
+
+urlpatterns = [
+    path("api/v1/backtests/", MonitorBacktest.as_view(), name="api-backtest"),
+    path("api/v1/backtests/namespace/", NamespaceBacktest.as_view(), name="api-backtest-namespace"),
+]

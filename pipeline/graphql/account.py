@@ -1,0 +1,74 @@
+"""Who is calling, and keys for pushing."""
+
+from typing import Any
+from uuid import UUID
+
+from django.conf import settings
+from django.core.exceptions import PermissionDenied, ValidationError
+
+from access.gate import may, permitted, require, visible
+from access.ids import derived_id
+from access.keys import issue_key
+from access.models import Key
+from jobs.models import Integration
+from lineage.models import Warehouse
+from monitors.models import Monitor
+
+PUSH_SCOPES = ("Ingestion", "AirflowCallbacks")
+
+
+def get_user(request: Any) -> dict[str, Any]:
+    user = request.user
+    integrations = list(visible(user, Integration).defer("settings"))
+    # `import dbt-run` insists on a warehouse. With none, it chooses among the dbt integrations.
+    warehouses = list(visible(user, Warehouse).defer("settings")) or [
+        each for each in integrations if each.is_dbt
+    ]
+    rights = {"AssetsEdit": may(user, "change", Integration), "MonitorsAccess": may(user, "view", Monitor)}
+    return {
+        "firstName": user.first_name or user.get_username(),
+        "lastName": user.last_name,
+        "email": user.email,
+        "auth": {
+            "permissions": [
+                {"permission": name, "effect": "Allow" if held else "Deny"} for name, held in rights.items()
+            ]
+        },
+        "account": {
+            "uuid": str(derived_id(settings.TOCSIN_URL)),
+            "warehouses": map(_container, warehouses),
+            "etlContainers": map(_container, integrations),
+            **{name: [] for name in ("activeCollectionRegions", "bi", "tableauAccounts", "dataCollectors")},
+        },
+    }
+
+
+def _container(row: Any) -> dict[str, Any]:
+    pk, kind = str(row.pk), row.type.upper().replace("-", "_")
+    connection = {"uuid": pk, "type": kind, "isActive": True, "jobTypes": [], "connectionIdentifiers": []}
+    return {
+        "uuid": pk,
+        "name": row.name,
+        "connectionType": kind,
+        "isDeleted": False,
+        "connections": [connection],
+    }
+
+
+def create_key(request: Any, description: str, scope: Any, warehouse_ids: list[UUID] | None = None) -> Any:
+    """A key that can push wherever its user can, and do nothing else."""
+    user = request.user
+    if scope not in PUSH_SCOPES:
+        raise ValidationError(f"Tocsin offers keys for {' and '.join(PUSH_SCOPES)} only.")
+    if warehouse_ids:
+        raise ValidationError(
+            "For a key that reaches one warehouse alone, use the key on that warehouse's page."
+        )
+    require(user, "add", Key)
+    if not any(permitted(user, "change", model.objects.all()).exists() for model in (Integration, Warehouse)):
+        raise PermissionDenied("You may not push to any integration or warehouse.")
+    key_id, _, secret = issue_key(user, description, only_pushes=True)[1].partition(":")
+    return {"key": {"id": key_id, "secret": secret}}
+
+
+RESOLVERS = {"getUser": get_user, "createIntegrationKey": create_key}

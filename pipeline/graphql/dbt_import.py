@@ -1,0 +1,121 @@
+"""`montecarlo import dbt-run`: each file is uploaded, and then one call names them all."""
+
+from typing import Any
+from uuid import UUID
+
+import pydantic
+from django.core.exceptions import PermissionDenied, ValidationError
+from django.http import HttpRequest, HttpResponse
+
+from access.gate import permitted, visible
+from access.ids import derived_id
+from access.validation import sentences, validated
+from jobs.formats.dbt import DbtArtifacts, Results
+from jobs.formats.dbt_manifest import Manifest
+from jobs.models import Integration
+from lineage.models import Warehouse
+from lineage.models.dbt_link import DbtLink
+from pipeline.graphql.signed import signed, signed_url
+from pipeline.intake.endpoint import read_body
+from pipeline.intake.jobs import MAX_DBT_BYTES, accept_dbt
+from pipeline.models.handoff import Handoff
+
+UNNAMED_PROJECT = "default-project"
+
+
+class Upload(pydantic.BaseModel):
+    """What we read of one file. Its part is told only later, so it is tried as each."""
+
+    manifest: Manifest | None = None
+    run_results: Results | None = None
+    problems: dict[str, str] = {}
+
+
+def pii_filtering(request: HttpRequest) -> dict[str, Any]:
+    return {"enabled": False, "failMode": "OPEN"}
+
+
+def upload_url(request: HttpRequest, project_name: str, invocation_id: str, file_name: str) -> str:
+    _integrations_of(request.user)
+    return signed_url(
+        request, "signed-upload", _upload_id(request.user, project_name, invocation_id, file_name).hex
+    )
+
+
+@signed("PUT")
+def upload(request: HttpRequest, upload_id: str) -> HttpResponse:
+    body, found, problems = read_body(request, MAX_DBT_BYTES), {}, {}
+    for part, shape in (("manifest", Manifest), ("run_results", Results)):
+        try:
+            found[part] = shape.model_validate_json(body)  # type: ignore[attr-defined]
+            break
+        except pydantic.ValidationError as error:
+            problems[part] = sentences(error)[0]
+    kept = Upload(**found, problems=problems).model_dump_json(exclude_defaults=True)
+    Handoff.leave(request.user, UUID(upload_id), kept)
+    return HttpResponse()
+
+
+def send_artifacts(
+    request: HttpRequest,
+    project_name: str,
+    job_name: str,
+    invocation_id: UUID,
+    artifacts: dict[str, str],
+    resource_id: UUID | None = None,
+) -> dict[str, bool]:
+    user, parts = request.user, {}
+    integration = _destination(user, resource_id)
+    for part, name in (("manifest", artifacts["manifest"]), ("run_results", artifacts["runResults"])):
+        kept = Handoff.find(user, _upload_id(user, project_name, str(invocation_id), name))
+        if kept is None:
+            raise ValidationError(f"{name} has not been uploaded for this invocation in the last hour.")
+        file = Upload.model_validate_json(kept)
+        parts[part] = getattr(file, part)
+        if parts[part] is None:
+            raise ValidationError(f"{name} is not dbt's {part}.json. {file.problems.get(part, '')}".strip())
+    project = None if project_name == UNNAMED_PROJECT else project_name
+    accept_dbt(
+        integration.pk, validated(DbtArtifacts, {"job": job_name, "project": project, **parts}, "artifacts")
+    )
+    return {"ok": True}
+
+
+def _upload_id(user: Any, project: str, invocation: str, file_name: str) -> UUID:
+    return derived_id(user.pk, project, invocation.lower().replace("-", ""), file_name)
+
+
+def _integrations_of(user: Any) -> dict[UUID, Integration]:
+    rows = permitted(user, "change", Integration.objects.filter(type__startswith="dbt").defer("settings"))
+    if not rows:
+        raise PermissionDenied("There is no dbt integration that you may push to. An admin can add one.")
+    return {row.pk: row for row in rows}
+
+
+def _destination(user: Any, resource_id: UUID | None) -> Integration:
+    """The warehouse's linked integration, else the only dbt Core one, else the only dbt one."""
+    allowed = _integrations_of(user)
+    if resource_id in allowed:
+        return allowed[resource_id]
+    if resource_id and not visible(user, Warehouse).filter(pk=resource_id).exists():
+        raise ValidationError(f"There is no warehouse {resource_id}.")
+    if link := DbtLink.objects.filter(warehouse=resource_id).first():
+        if link.integration_id not in allowed:
+            raise PermissionDenied(
+                "You may not push to the dbt integration that this warehouse is linked to."
+            )
+        return allowed[link.integration_id]
+    candidates = [row for row in allowed.values() if row.type == "dbt-core"] or list(allowed.values())
+    if len(candidates) > 1:
+        raise ValidationError(
+            f"This run could belong to {' or '.join(map(str, candidates))}. "
+            "Link the warehouse to one of them: in the admin under dbt links, or at /api/v1/dbt-links/."
+        )
+    return candidates[0]
+
+
+RESOLVERS = {
+    "getPiiFilteringPreferences": pii_filtering,
+    "getDbtUploadUrl": upload_url,
+    "sendDbtArtifactsEvent": send_artifacts,
+}

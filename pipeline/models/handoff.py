@@ -1,0 +1,27 @@
+from datetime import timedelta
+from typing import Any
+from uuid import UUID
+
+from django.db import models
+from django.utils import timezone
+
+LIFETIME = timedelta(hours=1)
+
+
+class Handoff(models.Model):
+    """What one request of Monte Carlo's CLI leaves for its next, which another machine may answer."""
+
+    id = models.UUIDField(primary_key=True)
+    user_id = models.UUIDField()
+    body = models.TextField()
+    left_at = models.DateTimeField(db_index=True)
+
+    @classmethod
+    def leave(cls, user: Any, pk: UUID, body: str) -> None:
+        now = timezone.now()
+        cls.objects.filter(left_at__lt=now - LIFETIME).delete()
+        cls(pk, user.pk, body, now).save()
+
+    @classmethod
+    def find(cls, user: Any, pk: UUID) -> str | None:
+        return cls.objects.filter(pk=pk, user_id=user.pk).values_list("body", flat=True).first()

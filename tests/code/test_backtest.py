@@ -1,0 +1,210 @@
+import json
+from datetime import UTC, datetime, timedelta
+from uuid import UUID
+
+import pytest
+import time_machine
+from django.db import connection, transaction
+from django.db.models import Min
+from django.test.utils import CaptureQueriesContext
+from django.utils import timezone
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from alerts.ledger import announce_due
+from alerts.models import Alert, Failure
+from audiences.models import Delivery
+from pipeline.drain import drain_once
+from pipeline.inbox import accept
+from pipeline.intake.jobs import RUNS
+from pipeline.models import JournalPage
+from pipeline.slow_lane import work_once
+from tests.support.driver import run_event
+from tests.support.samples import dbt_artifacts
+
+BEGINNING = datetime(2026, 3, 2, tzinfo=UTC)
+JOBS = {"extract": ["gold"], "load": ["gold"], "report": []}
+STATUSES = st.sampled_from(["failed", "failed", "success", "in_progress"])
+REPORTS = st.fixed_dictionaries(
+    {
+        "job": st.sampled_from(list(JOBS)),
+        # Counted back from the newest run, so that reports repeat, overlap and come late.
+        "age": st.sampled_from([0, 0, 0, 1, 2, 4]),
+        "status": STATUSES,
+        "tasks": st.dictionaries(st.sampled_from("ab"), STATUSES),
+        "redefines": st.sampled_from([None] * 6 + ["a", "b"]),
+        "minutes_later": st.sampled_from([0, 0, 7, 53, 421, 1511]),
+    }
+)
+MONITORS = st.fixed_dictionaries(
+    {
+        "selection": st.sampled_from(
+            [{"all_jobs": True}, {"filters": [{"type": "JOB_TAG", "job_tags": ["gold"]}]}]
+        ),
+        "conditions": st.sampled_from(
+            [["etl_job_failure", "etl_task_failure"], ["etl_job_failure"], ["etl_task_failure"]]
+        ),
+        "grouping": st.sampled_from(
+            [
+                {},
+                {},
+                {"mode": "no_grouping"},
+                {"mode": "root_cause"},
+                {"mode": "group_into_open_alert", "max_hours": 3, "renotify_every_hours": 20},
+            ]
+        ),
+    }
+)
+
+
+def backtest(api, **body):
+    return api.expect(200, "POST", "backtests/", body)
+
+
+def live():
+    alerted = Failure.objects.filter(verdict__in=["opened", "joined"])
+    return {
+        "failures": alerted.count(),
+        "alerts": Alert.objects.count(),
+        "messages": Delivery.objects.count(),
+    }
+
+
+def pass_time(clock, minutes):
+    """Runs the timer at each moment when it has something to do."""
+    end = timezone.now() + timedelta(minutes=minutes)
+    while (due := Alert.objects.aggregate(due=Min("due_at"))["due"]) and due <= end:
+        clock.move_to(due + timedelta(milliseconds=1))
+        announce_due()
+    clock.move_to(end)
+
+
+def table(name, role):
+    return [{"asset_type": "TABLE", "role": role, "fully_qualified_name": f"shop:public.{name}"}]
+
+
+@settings(max_examples=40)
+@given(fields=MONITORS, reports=st.lists(REPORTS, min_size=6, max_size=14))
+def test_a_backtest_equals_what_the_live_pipeline_did(api, etl, fields, reports):
+    with transaction.atomic(), time_machine.travel(BEGINNING, tick=False) as clock:
+        api.push_job(etl, "extract", JOBS["extract"], outputs=table("raw", "OUTPUT"))
+        api.push_job(etl, "load", JOBS["load"], inputs=table("raw", "INPUT"))
+        first, second = api.audience("a@example.com"), api.audience("b@example.com")
+        fields = {
+            **fields,
+            "audiences": [first["id"], {"audience": second["id"], "escalate_after_minutes": 30}],
+        }
+        api.monitor(etl, **fields)
+        for number, report in enumerate(reports, 10):
+            pass_time(clock, report["minutes_later"])
+            run, job = number - report["age"], report["job"]
+            if report["redefines"]:
+                tasks = [{"task_source_id": report["redefines"], "name": "task"}]
+                path, event = "metadata", {"etl_asset": {"job_source_id": job, "name": job, "tasks": tasks}}
+            else:
+                path, event = (
+                    "runs",
+                    run_event(job, report["status"], minute=run, run=f"r{run}", tasks=report["tasks"]),
+                )
+            api.expect(202, "POST", f"/ingest/v1/etl/{path}", {"events": [event]}, key=etl["key"])
+            while drain_once() or work_once():
+                pass
+        pass_time(clock, 61)
+
+        found = backtest(api, monitor={"integration": etl["id"], **fields})
+        assert {name: found[name] for name in ("failures", "alerts", "messages")} == live()
+        transaction.set_rollback(True)
+
+
+def test_recorded_dbt_runs_replay_as_they_alerted(api, hook):
+    dbt = api.integration("dbt-core")
+    selection = {"all_jobs": True, "table_exclusions": [{"type": "SCHEMA", "schemas": ["marketing"]}]}
+    monitor = api.monitor(dbt, hook, selection=selection)
+    for run in (
+        "01_all_green",
+        "03_model_error",
+        "05_test_failure",
+        "06_test_warning",
+        "11_mixed",
+        "12_retry",
+    ):
+        api.push_dbt(dbt, dbt_artifacts(run))
+    found = backtest(api, id=monitor["id"])
+    assert 0 < found["failures"] < Failure.objects.count()
+    assert {name: found[name] for name in ("failures", "alerts", "messages")} == live()
+
+
+@pytest.fixture
+def history(api, airflow):
+    api.audience("oncall@example.com", name="data-oncall")
+    api.push_job(airflow, "orders", ["tier:gold"])
+    api.push_job(airflow, "quiet")
+    orders = [run_event("orders", status) for status in ("failed", "failed", "success", "failed")]
+    api.push_runs(airflow, *orders, run_event("clicks"))
+
+
+def test_it_sums_up_a_monitor_that_never_existed_and_writes_nothing(api, airflow, history):
+    fields = {"integration": airflow["id"], "audiences": [api.list("audiences/")[0]["id"]]}
+    with CaptureQueriesContext(connection) as queries:
+        found = backtest(api, monitor=fields)
+    assert found["summary"] == "In the last 30 days: 4 failures, 3 alerts, 4 messages to data-oncall"
+    assert [(job["name"], job["failures"], job["alerts"]) for job in found["noisiest"]] == [
+        ("orders", 3, 2),
+        ("clicks", 1, 1),
+    ]
+    assert found["timeline"][-1] == {"date": str(timezone.localdate()), "failures": 4, "alerts": 3}
+    assert not [query for query in queries if query["sql"].startswith(("INSERT", "UPDATE", "DELETE"))]
+
+
+def test_an_edit_says_what_it_gains_and_loses(api, airflow, history):
+    monitor = api.monitor(airflow, selection={"jobs": [{"name": "orders"}]})
+    found = backtest(api, id=monitor["id"], monitor={"selection": {"jobs": [{"name": "clicks"}]}})
+    assert (found["gained"]["failures"], found["gained"]["jobs"][0]["name"]) == (1, "clicks")
+    assert (found["lost"]["failures"], found["lost"]["jobs"][0]["name"]) == (3, "orders")
+
+
+def test_it_replays_only_the_jobs_that_the_user_may_see(api, airflow, history):
+    domain = api.create("domains/", name="gold", tags=["tier:gold"])
+    viewer = api.user("viewer", domains=[domain["id"]])
+    found = backtest(viewer, monitor={"integration": airflow["id"]})
+    assert (found["failures"], [job["name"] for job in found["noisiest"]]) == (3, ["orders"])
+    viewer.expect(404, "POST", "backtests/", {"id": api.monitor(airflow)["id"]})
+    viewer.expect(400, "POST", "backtests/", {"monitor": {"integration": api.integration()["id"]}})
+
+
+def test_a_first_collection_counts_once_and_where_it_happened(api, etl):
+    then = timezone.now() - timedelta(days=3)
+    event = run_event("orders", start_time=then.isoformat(), event_time=then.isoformat())
+    accept(RUNS, UUID(etl["id"]), json.dumps({"events": [event]}).encode(), "history")
+    api.settle()
+    api.push_runs(etl, event)
+    found = backtest(api, monitor={"integration": etl["id"]})
+    assert (found["failures"], found["timeline"][-4]["failures"]) == (1, 1)
+
+
+def test_runs_of_a_healthy_job_are_not_journalled(api, etl):
+    api.push_runs(etl, run_event("orders"), run_event("orders", "success"))
+    api.push_runs(etl, run_event("orders", "success"))
+    assert JournalPage.objects.count() == 1
+
+
+def test_the_command_reports_and_can_fail_on_lost_coverage(project, history, entry):
+    project.declare(job=[entry(audiences=["data-oncall"])])
+    assert "4 failures, 3 alerts, 4 messages to data-oncall" in project.run(
+        "backtest", ".", "--fail-on-lost-coverage"
+    )
+    project.apply()
+    project.declare(job=[entry(jobs=[{"name": "orders"}])])
+    output = project.run("backtest", ".", "--fail-on-lost-coverage", code=3)
+    assert "- Failures that would no longer alert: 1, in clicks (1)" in output
+    assert "- Jobs no longer covered: clicks, quiet" in output
+    assert project.run("backtest", ".") == output
+
+    project.declare(job=[entry(jobs=[{"name": "orders"}]), entry("the rest")])
+    assert "team would lose no coverage" in project.run("backtest", ".", "--fail-on-lost-coverage")
+
+
+def test_the_command_needs_no_secrets_for_a_declared_audience(project, history, entry):
+    audience = {"name": "new", "recipients": [{"channel": "slack", "target": "${UNSET_HOOK}"}]}
+    project.declare(job=[entry(audiences=["new"])], audiences=[audience])
+    assert "4 messages to new" in project.run("backtest", "monitors.yml")
