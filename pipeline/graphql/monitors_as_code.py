@@ -82,7 +82,7 @@ def monitors(
     namespaces: list[str] | None = None,
     monitor_types: list[Any] | None = None,
 ) -> list[dict[str, Any]]:
-    rows = visible(request.user, Monitor).order_by("namespace", "name", "pk")
+    rows = visible(request.user, Monitor).order_by("-updated_at", "pk")
     if namespaces:
         rows = rows.filter(namespace__in=["" if name == "ui" else name for name in namespaces] + namespaces)
     if monitor_types:
