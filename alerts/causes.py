@@ -20,11 +20,8 @@ MAX_RELATIVES = 20
 LATE_CAUSE = timedelta(hours=1)
 
 
-def kin_of(
-    rooted: list[tuple[Change, Failure]], open_chains: list[Alert], glance: Glance | None = None
-) -> dict[UUID, Kin]:
+def kin_of(rooted: list[tuple[Change, Failure]], open_chains: list[Alert], glance: Glance) -> dict[UUID, Kin]:
     """By failure id. Only the jobs failing in `open_chains`, or in this same batch, are named."""
-    glance = glance or Glance()
     fresh, held = [failure for _, failure in rooted], still_failing(open_chains)
     grave = [failure for failure in fresh if severity(failure.condition) > WARNING]
     failing = grave + [failure for _, failure in held]

@@ -13,7 +13,7 @@ from lineage.glance import Glance
 from lineage.models import Edge, Node
 from lineage.models.graph import Origin
 from lineage.sight import Sight, jobs_among, seen
-from lineage.walking import ENDS, Direction
+from lineage.walking import ENDS, Direction, numbers
 
 # A node's neighbours come this many at a time, and are chosen from among its first MAX_NEIGHBOURS.
 PAGE = 8
@@ -81,7 +81,7 @@ class Drawing:
 
     def describe(self, ids: Collection[int]) -> dict[int, Shown]:
         """Those that the reader may see."""
-        rows = self.sight(Node).filter(pk__in=ids)
+        rows = self.sight(Node).filter(pk__in=numbers(ids))
         nodes = seen(rows)
         jobs = jobs_among(nodes, self.sight)
         tables = {
@@ -137,7 +137,7 @@ class Drawing:
         return set(edges.values_list(near, flat=True).distinct())
 
     def _problems(self, nodes: list[int]) -> dict[int, str]:
-        builders = Edge.objects.filter(target__in=nodes, origin=Origin.RUN, source__kind="job")
+        builders = Edge.objects.filter(target__in=numbers(nodes), origin=Origin.RUN, source__kind="job")
         failing = failing_at({*nodes, *builders.values_list("source", flat=True).distinct()}, Glance())
         ids = {failure.pk for found in failing.values() for _, failure in found}
         known = set(self.sight(Failure).filter(pk__in=ids).values_list("pk", flat=True))

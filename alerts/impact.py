@@ -19,14 +19,11 @@ MAX_NAMED = 10
 MAX_IN_DATA = 100
 
 
-def add_impact(
-    messages: list[tuple[Message, list[Failure], set[UUID | None]]], glance: Glance | None = None
-) -> None:
+def add_impact(messages: list[tuple[Message, list[Failure], set[UUID | None]]], glance: Glance) -> None:
     """Fills in each message's `impact` from its failures, naming only what lies in its monitors' domains.
 
     A domain of None is the whole account. Runs in the drain, once a batch.
     """
-    glance = glance or Glance()
     if not messages or glance.is_empty:
         return
     sight = cache(sight_of_domains)

@@ -12,7 +12,7 @@ from lineage.glance import Glance
 from lineage.models import Node
 from lineage.names import TableName
 from lineage.statements import job_nodes
-from lineage.walking import Direction
+from lineage.walking import Direction, numbers
 
 
 class Places:
@@ -48,7 +48,7 @@ def still_failing(alerts: Iterable[Alert]) -> list[tuple[Alert, Failure]]:
 
 def failing_at(nodes: Collection[int], glance: Glance) -> dict[int, list[tuple[Alert, Failure]]]:
     """What open alerts hold at these nodes. A dbt table's failures are found when its job is among them."""
-    near = Node.objects.filter(pk__in=nodes)
+    near = Node.objects.filter(pk__in=numbers(nodes))
     origins = AlertOrigin.objects.filter(Q(job__in=near.values("job")) | Q(table__in=near.values("table")))
     failing = still_failing(Alert.objects.filter(pk__in=origins.values("alert"), closed_at=None))
     places = Places([failure for _, failure in failing], glance)

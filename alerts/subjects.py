@@ -15,7 +15,7 @@ from lineage.glance import MAX_EDGES, Glance
 from lineage.models import Edge, Node, Table
 from lineage.sight import Reached, Sight, jobs_among, seen, sight_of_user
 from lineage.statements import job_nodes
-from lineage.walking import Direction, reachable
+from lineage.walking import Direction, numbers, reachable
 from monitors.watching import watchers_by_node, watchers_of
 
 MAX_FAILURES = 500
@@ -74,7 +74,7 @@ class Subject:
 
     def impact(self) -> Surroundings:
         hurt = self.reached("downstream")
-        tables = list(hurt.tables) if len(hurt.tables) <= MAX_EDGES else Node.objects.values("pk")
+        tables = numbers(hurt.tables) if len(hurt.tables) <= MAX_EDGES else Node.objects.values("pk")
         near = self.glanced() if isinstance(self.row, Alert) else Surroundings(writers=self._writers())
         monitors = watchers_of(hurt.tables, watchers_by_node(self.sight, tables))
         return replace(near, hurt=hurt, is_whole=True, monitors=monitors)

@@ -12,6 +12,7 @@ from jobs.models import Job
 from lineage.glance import Glance, share_of
 from lineage.models import Node
 from lineage.sight import Reached, Sight, jobs_among
+from lineage.walking import numbers
 from monitors.watching import Watcher, watchers_by_node, watchers_of
 
 MAX_CAUSES = 5
@@ -60,7 +61,7 @@ def survey(cases: Sequence[Case], glance: Glance) -> list[Surroundings]:
         wanted = {node for position in positions for node in walks[position].below + walks[position].writers}
         nodes = glance.describe(wanted, sight)
         jobs = jobs_among(nodes.values(), sight)
-        watchers = watchers_by_node(sight, list(nodes))
+        watchers = watchers_by_node(sight, numbers(nodes))
         suspects = {position: _suspects(cases[position], walks[position], failing) for position in positions}
         ids = {cause.failure.pk for causes in suspects.values() for cause in causes}
         known = sight(Failure).select_related("job").in_bulk(ids)

@@ -6,12 +6,12 @@ from functools import cached_property
 from uuid import UUID
 
 from jobs.models import Job
-from lineage.identity import in_chunks, known_tables, node_of
+from lineage.identity import known_tables, node_of
 from lineage.models.graph import Edge, Node
 from lineage.names import TableName
 from lineage.sight import Seen, Sight, seen
 from lineage.statements import Statement
-from lineage.walking import Direction, edges_from
+from lineage.walking import Direction, edges_from, numbers
 
 MAX_EDGES = 10_000
 MAX_UNSTORED_EDGES = 50_000
@@ -74,11 +74,7 @@ class Glance:
 
     def describe(self, ids: Collection[int], sight: Sight) -> dict[int, Seen]:
         """Those of the nodes that the reader may see, job nodes aside: their jobs decide."""
-        found = {
-            node.id: node
-            for chunk in in_chunks(list(ids), 20_000)
-            for node in seen(sight(Node).filter(pk__in=chunk))
-        }
+        found = {node.id: node for node in seen(sight(Node).filter(pk__in=numbers(ids)))}
         unstored = self._unstored
         if fresh := [unstored.nodes[pk] for pk in ids if pk in unstored.nodes]:
             tellers = {job for node in fresh for job in unstored.tellers.get(node.id, ())}

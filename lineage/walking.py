@@ -1,7 +1,7 @@
 """Follows edges in the database. A recursive UNION visits each node once, so cycles end."""
 
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from typing import Literal
 
 from django.db import connection
@@ -12,6 +12,11 @@ ENDS: dict[Direction, tuple[str, str]] = {
     "downstream": ("source", "target"),
     "upstream": ("target", "source"),
 }
+
+
+def numbers(ids: Iterable[int]) -> RawSQL:
+    """Node ids for `__in`, written out: there may be more of them than SQLite takes parameters."""
+    return RawSQL(", ".join(f"{pk:d}" for pk in ids) or "NULL", [])
 
 
 def reachable(starts: Collection[int], direction: Direction) -> RawSQL:
@@ -39,9 +44,8 @@ def edges_from(
 
 def _walk(starts: Collection[int], direction: Direction) -> str:
     near, far = ENDS[direction]
-    ids = ", ".join(f"{start:d}" for start in starts) or "NULL"
     # CROSS JOIN keeps SQLite from reading the edges first.
     return (
-        f"WITH RECURSIVE reached(id) AS (SELECT id FROM lineage_node WHERE id IN ({ids}) UNION "
+        f"WITH RECURSIVE reached(id) AS (SELECT id FROM lineage_node WHERE id IN ({numbers(starts).sql}) UNION "
         f"SELECT edge.{far}_id FROM reached CROSS JOIN lineage_edge AS edge WHERE edge.{near}_id = reached.id)"
     )

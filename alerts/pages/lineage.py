@@ -8,7 +8,7 @@ from django.urls import path
 
 from access.pages.base import DetailPage
 from alerts.drawing import Drawing
-from alerts.impact import cause_name
+from alerts.impact import MAX_NAMED, cause_name
 from alerts.models import Alert
 from alerts.subjects import MODELS, Subject
 from jobs.models import Job
@@ -39,7 +39,8 @@ class AlertImpact(DetailPage):
     def get_context_data(self, **kwargs: Any) -> dict[str, Any]:
         around = Subject(self.request.user, self.object).glanced()
         causes = [(cause.alert, cause_name(cause)) for cause in around.causes]
-        return super().get_context_data(around=around, causes=causes, **kwargs)
+        first_tables = list(around.hurt.tables.values())[:MAX_NAMED]
+        return super().get_context_data(around=around, causes=causes, first_tables=first_tables, **kwargs)
 
 
 def _side(subject: Subject, direction: Direction, words: str) -> dict[str, Any]:

@@ -18,5 +18,4 @@ def lineage_panel(row: Any) -> dict[str, Any]:
         "noun": row._meta.verbose_name,
         "graph_url": reverse(f"api-{prefix}-graph", args=[row.pk]),
         "list_url": reverse(f"{prefix}-lineage", args=[row.pk]),
-        "impact_url": reverse("alert-impact", args=[row.pk]) if prefix == "alerts" else "",
     }

@@ -64,5 +64,5 @@ def _linked_table(dataset: Dataset) -> str:
     """Spark names a table by its folder, and gives the table's name in a facet."""
     match (dataset.facets or {}).get("symlinks"):
         case {"identifiers": [{"type": "TABLE", "name": str(name)}, *_]}:
-            return name
+            return name[:2000]
     return ""

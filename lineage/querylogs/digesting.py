@@ -1,5 +1,6 @@
 """Turns a warehouse's scrubbed queries into edges, and counts what became of each."""
 
+import time
 from collections import defaultdict
 from collections.abc import Iterable
 from datetime import datetime
@@ -24,6 +25,7 @@ from lineage.storing import OBSERVED_FOR, store
 
 # Further causes of one outcome in one batch are counted together.
 MAX_CAUSES = 100
+MAX_BATCH_SECONDS = 60
 _TOO_LONG = (
     f"The query is longer than {MAX_QUERY_LENGTH:,} characters, or {MAX_SHAPE_LENGTH:,} without its literals."
 )
@@ -32,11 +34,15 @@ _TOO_LONG = (
 def digest(warehouse: Warehouse, counted: list[tuple[Scrubbed, int]], seen_at: datetime) -> None:
     jobs, tally = TaggedJobs({query.tag for query, _ in counted if query.tag}), _Tally(warehouse, seen_at)
     temporary: dict[UUID, set[TableName]] = defaultdict(set)
-    used = []
+    used, deadline = [], time.process_time() + MAX_BATCH_SECONDS
     for query, count in counted:
         try:
             if query.tag is None:
                 raise Skipped(Outcome.TOO_LARGE, _TOO_LONG) if query.length else Skipped(Outcome.UNTAGGED)
+            if time.process_time() > deadline:
+                raise Skipped(
+                    Outcome.TOO_LARGE, f"The queries sent with it took {MAX_BATCH_SECONDS} seconds to read."
+                )
             job_id, usage = jobs.job_of(query.tag), usage_of(query.shape, warehouse.type)
             # A job's temporary table is often made by one query and read by the next.
             temporary[job_id] |= usage.temporary

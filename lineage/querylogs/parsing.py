@@ -5,14 +5,15 @@ import re
 import signal
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import lru_cache
 from itertools import accumulate
 from typing import Any, NamedTuple
+from uuid import UUID
 
 import sqlglot
 from sqlglot import exp
 from sqlglot.errors import ParseError, SqlglotError
 
+from access.ids import derived_id
 from access.text import one_line
 from lineage.models.querylog import Outcome
 from lineage.names import FOLDS, QUOTES_KEEP_CASE, TableName
@@ -21,6 +22,7 @@ from lineage.querylogs.refusal import Skipped
 MAX_DEPTH = 100
 MAX_TABLES = 1000
 MAX_CPU_SECONDS = 2
+MAX_REMEMBERED = 20_000
 SYSTEM_SCHEMAS = {"information_schema", "pg_catalog", "pg_temp", "performance_schema", "_session"}
 # dbt builds a model under another name, and then renames it.
 _DBT_SUFFIX = re.compile(r"(?i)__dbt_(?:tmp|backup)\d*\Z")
@@ -46,14 +48,29 @@ class _OutOfTime(BaseException):
     """Not an Exception, so that the parser cannot catch it and go on."""
 
 
+# By a hash of the shape, which is far smaller than the shape.
+_remembered: dict[UUID, Usage | tuple[Outcome, str]] = {}
+
+
 def usage_of(shape: str, dialect: str) -> Usage:
-    found = _parsed(shape, dialect)
-    if isinstance(found, Usage):
+    """Parses each shape once."""
+    key = derived_id(dialect, shape)
+    if key not in _remembered:
+        if len(_remembered) >= MAX_REMEMBERED:
+            del _remembered[next(iter(_remembered))]
+        try:
+            with _cpu_limit():
+                _remembered[key] = _parsed(shape, dialect)
+        except _OutOfTime:
+            _remembered[key] = (
+                Outcome.TOO_LARGE,
+                f"Reading the query took more than {MAX_CPU_SECONDS} seconds.",
+            )
+    if isinstance(found := _remembered[key], Usage):
         return found
     raise Skipped(*found)
 
 
-@lru_cache(maxsize=2000)
 def _parsed(shape: str, dialect: str) -> Usage | tuple[Outcome, str]:
     too_deep = Outcome.TOO_LARGE, "The query is nested too deeply."
     if (
@@ -65,14 +82,10 @@ def _parsed(shape: str, dialect: str) -> Usage | tuple[Outcome, str]:
         shape = pattern.sub(stand_in, shape)
     script = _Script(dialect)
     try:
-        with _cpu_limit():
-            for statement in sqlglot.parse(shape, dialect):
-                if statement:
-                    script.read(statement)
+        for statement in filter(None, sqlglot.parse(shape, dialect)):
+            script.read(statement)
     except RecursionError:
         return too_deep
-    except _OutOfTime:
-        return Outcome.TOO_LARGE, f"Reading the query took more than {MAX_CPU_SECONDS} seconds."
     except ParseError as error:
         if isinstance(error.__cause__, RecursionError):
             return too_deep

@@ -10,6 +10,7 @@ from pipeline.drain import drain_once
 from tests.support.driver import run_event
 from tests.support.lineage import declare, edges, impact, job_id, table_edges, touching
 from tests.support.samples import dbt_artifacts
+from tests.support.volume import ORDERS, add_rule, add_warehouse, push_size, run_now, size
 
 
 def drain_only(api, source, path, body):
@@ -175,3 +176,21 @@ def test_a_thousand_neighbours_come_a_few_at_a_time_the_failing_first(api, etl, 
     ]
     assert (len(told["tables"]), told["is_complete"]) == (100, False)
     assert len(impact(api, "load")[0]) == 1001
+
+
+def test_a_volume_alert_names_its_writers_and_a_job_alert_the_rules_below(api, etl, hook, receiver):
+    warehouse = add_warehouse(api, "postgres")
+    api.monitor(etl, hook, selection={"all_jobs": True})
+    declare(api, etl, "load", writes=[ORDERS])
+    declare(api, etl, "report", [ORDERS])
+    rule = add_rule(api, warehouse, size("LT", 10), hook)
+    api.push_runs(etl, run_event("load"))
+    push_size(api, warehouse, 1)
+    run_now(api, rule)
+    failure, breach = (body["data"] for body in receiver.bodies())
+    assert failure["impact"]["monitors"] == [{"id": rule["id"], "name": rule["name"]}]
+    told = breach["impact"]
+    assert [(job["name"], job["last_status"]) for job in told["writers"]] == [("load", "failed")]
+    assert (told["tables"], told["jobs"]) == ([], ["report"])
+    assert [cause["alert"] for cause in told["likely_causes"]] == [failure["alert"]["id"]]
+    assert api.get(f"tables/{Table.objects.get().pk}/impact/")["writers"] == told["writers"]

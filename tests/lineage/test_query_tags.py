@@ -1,6 +1,8 @@
 import json
+from unittest.mock import Mock
 
 import pytest
+import sqlglot
 import time_machine
 
 from lineage.querylogs import parsing
@@ -102,9 +104,10 @@ def test_a_temporary_table_is_followed_across_a_jobs_queries(api, etl, main):
     assert edges(api) == [("d:s.a", "j"), ("j", "d:s.t")]
 
 
-def test_a_repeated_query_is_parsed_once_and_its_literals_are_never_stored(api, etl, main):
+def test_a_repeated_query_is_parsed_once_and_its_literals_are_never_stored(api, etl, main, monkeypatch):
     api.push_job(etl, "j")
-    parsing._parsed.cache_clear()
+    monkeypatch.setattr(parsing, "_remembered", {})
+    monkeypatch.setattr(sqlglot, "parse", parse := Mock(wraps=sqlglot.parse))
     for day in range(2):
         texts = [
             tagged(
@@ -121,7 +124,7 @@ def test_a_repeated_query_is_parsed_once_and_its_literals_are_never_stored(api, 
         api.settle()
         stored += str([(tally["cause"], tally["example"]) for tally in api.list("query-tallies/")])
         assert "secret" not in stored and "98765" not in stored
-    assert parsing._parsed.cache_info().misses == 2
+    assert parse.call_count == 2
     assert outcomes(api) == {"used": 100, "unparsable": 100}
 
 
