@@ -32,7 +32,7 @@ DUTIES: dict[str, float] = {
     "alerts.storms.updating.update_storms": 4,
     "audiences.fallback.tell_of_trouble": 4,
     "pipeline.lineage.expire_edges": 3600,
-    "pipeline.querylogs.collect_due": 30,
+    "pipeline.querylogs.collect_due": 10,
     "lineage.discovery.queue_due_discoveries": 60,
     "pipeline.volume.queue_due_rules": 1,
 }
