@@ -13,10 +13,10 @@ from access.models import Key, User
 SECRET_LENGTH = 56
 
 
-def issue_key(user: User | None = None, name: str = "") -> tuple[Key, str]:
+def issue_key(user: User | None = None, name: str = "", *, only_pushes: bool = False) -> tuple[Key, str]:
     """A new key, and its `id:secret`, which cannot be had again."""
     secret = secrets.token_hex(SECRET_LENGTH // 2)
-    key = Key.objects.create(user=user, name=name[:200], digest=_digest(secret))
+    key = Key.objects.create(user=user, name=name[:200], digest=_digest(secret), only_pushes=only_pushes)
     return key, f"{key.id.hex}:{secret}"
 
 

@@ -15,6 +15,7 @@ from jobs.moments import Moment, recovers, with_success
 from jobs.outcomes import Finding
 from jobs.records import ClearedReport, JobReport, ProblemReport, Report, RunReport
 from jobs.statuses import RUN_FAILED, SUCCEEDED
+from jobs.unrecovered import Progress, note_failure, note_progress
 
 # `history` is what an integration's first collection brings.
 Route = Literal["push", "collection", "history"]
@@ -43,6 +44,7 @@ class Change:
     already_recovered: set[str] = field(default_factory=set)  # subjects of `findings`
     successes: list[tuple[str, Moment]] = field(default_factory=list)
     definition: tuple[frozenset[str], Moment] | None = None
+    progress: Progress | None = None  # set if the job had unrecovered failures
 
 
 def record(arrivals: list[Arrival]) -> list[Change]:
@@ -191,6 +193,10 @@ class _Batch:
                 holder = self.tasks[task_ids[job.pk, found.subject]] if found.subject else job
                 if any(recovers(Moment(*success), found.moment) for success in holder.successes):
                     change.already_recovered.add(found.subject)
+                else:
+                    note_failure(job.unrecovered, found, in_run=change.run is not None)
+            if job.unrecovered:
+                change.progress = note_progress(job.unrecovered, change.successes, change.definition)
 
     def save(self) -> None:
         for rows in (self.jobs, self.runs, self.changed_steps, self.tasks):

@@ -17,7 +17,8 @@ from alerts.models import Alert, AlertFailure, Failure, FoldedAlert, PrunedFailu
 from audiences.models import Delivery
 from jobs.models import GuessedAttempts, Run, Step
 from lineage.models import Check
-from pipeline.models import Entry, Lane
+from pipeline.backtest.journal import MAX_DAYS
+from pipeline.models import Entry, JournalPage, Lane
 
 ROWS_A_STEP = 300
 SECONDS_A_TURN = 20
@@ -67,4 +68,5 @@ def _expired(now: datetime) -> Iterator[QuerySet[Any]]:
         ~Exists(FoldedAlert.objects.filter(storm=OuterRef("pk"))), last_folded_at__lt=before("alerts")
     )
     yield GuessedAttempts.objects.filter(changed_at__lt=before("runs"))
+    yield JournalPage.objects.filter(at__lt=max(before("alerts"), now - timedelta(days=MAX_DAYS)))
     yield Session.objects.filter(expire_date__lt=now)

@@ -17,7 +17,7 @@ class KeyAuthentication(BaseAuthentication):
         key = find_key(credential)
         if key is None:
             raise AuthenticationFailed("The key is wrong or revoked.")
-        if key.user is None:
+        if key.user is None or key.only_pushes:
             raise PermissionDenied("This key can only push events. Use a user's key.")
         return key.user, key
 

@@ -18,9 +18,13 @@ class BoundedJSONParser(JSONParser):
         body = stream.read(limit + 1)
         if len(body) > limit:
             raise TooLarge(f"The body is larger than {limit // 2**20} MB.")
-        if b"\\u0000" in body.replace(b"\\\\", b""):
-            raise ParseError("The body holds a NUL character.")
         try:
-            return from_json(body.decode("utf-8-sig"), allow_inf_nan=False)
+            return read_json(body)
         except ValueError as error:
             raise ParseError(f"The body is not valid JSON: {error}") from None
+
+
+def read_json(body: bytes) -> Any:
+    if b"\\u0000" in body.replace(b"\\\\", b""):
+        raise ValueError("it holds a NUL character")
+    return from_json(body.decode("utf-8-sig"), allow_inf_nan=False)

@@ -32,6 +32,7 @@ class Job(Guarded):
     last_status = models.CharField(max_length=40, blank=True)
     last_ended_at = models.DateTimeField(null=True, blank=True)
     successes = models.JSONField(default=list, editable=False)
+    unrecovered = models.JSONField(default=dict, editable=False)
 
     class Meta:
         indexes = [

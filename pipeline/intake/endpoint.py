@@ -33,6 +33,7 @@ MAX_BODY_BYTES = 10 * 2**20
 
 class Rejected(Exception):
     def __init__(self, status: int, detail: str, headers: dict[str, str] | None = None, **extra: Any) -> None:
+        super().__init__(detail)
         self.response = JsonResponse({"detail": detail, **extra}, status=status, headers=headers)
 
 
