@@ -23,7 +23,7 @@ from jobs.models import Run
 from jobs.recent_runs import recent_runs
 from monitors.models import Monitor, Priority, Triage
 
-MAX_SHOWN = 10
+MAX_SHOWN = 5
 
 
 class AlertListFilter(Narrowable, AlertFilter):
@@ -114,7 +114,7 @@ class AlertPage(DetailPage):
 
     def _failures(self) -> list[Failure]:
         """What still fails or, when nothing does, the last failure of each subject."""
-        user, most = self.request.user, MAX_SHOWN * 10
+        user, most = self.request.user, MAX_SHOWN * 20
         ids = [trouble.failure for trouble in self.digest.troubles[:most]]
         if not ids:
             links = visible(user, AlertFailure).filter(alert=self.object).order_by("-pk")

@@ -9,7 +9,7 @@ from access.pages.paging import paginate
 from jobs.models import Job, Run
 from jobs.statuses import RUN_FAILED, STEP_FAILED
 
-RUNS_A_PAGE = 15
+RUNS_A_PAGE = 10
 
 
 class JobPage(DetailPage):

@@ -1,4 +1,5 @@
 from collections import Counter
+from math import ceil
 from statistics import median
 from typing import Any
 
@@ -31,21 +32,21 @@ def duration_chart(job: Job) -> dict[str, Any]:
     timed = [
         (run, max(run.duration.total_seconds(), 0)) for run in reversed(latest) if run.duration is not None
     ]
-    longest = max((seconds for _, seconds in timed), default=0)
-    if not longest:
+    if not any(seconds for _, seconds in timed):
         return {}
+    top = _round_up(max(seconds for _, seconds in timed))
     slot, typical = 100 / len(timed), median(seconds for _, seconds in timed)
     bars, width = [], min(slot * 0.7, WIDEST_BAR)
     for place, (run, seconds) in enumerate(timed):
-        height = max(100 * seconds / longest, 2)
+        height = max(100 * seconds / top, 2)
         bars.append({"run": run, "x": slot * (place + 0.5) - width / 2, "y": 100 - height, "height": height})
     return {
         "bars": bars,
         "width": width,
-        "longest": longest,
-        "half": longest / 2,
+        "top": top,
+        "half": top / 2,
         "median": typical,
-        "median_y": 100 - 100 * typical / longest,
+        "median_y": 100 - 100 * typical / top,
     }
 
 
@@ -59,3 +60,9 @@ def step_bar(step: Step, run: Run) -> dict[str, Any]:
         return {"length": length}
     x = min(max(100 * (step.started_at - run.started_at) / run.duration, 0), 99)
     return {"length": length, "status": step.status, "x": x, "width": max(100 * length / run.duration, 1)}
+
+
+def _round_up(seconds: float) -> int:
+    """To a length whose half is a round figure too."""
+    step = max(step for step in (2, 20, 120, 1200, 7200, 172_800) if step == 2 or 2 * step <= seconds)
+    return step * ceil(seconds / step)

@@ -130,3 +130,13 @@ def test_a_silences_error_stands_beside_its_field(admin_client, fields, place):
     reply = admin_client.post("/silences/add/", {"tag": "gold", "hours": 4, "reason": "Kept", **fields})
     assert list(reply.context["form"].errors) == [place]
     assert 'value="Kept"' in reply.text
+
+
+def test_a_traceback_is_listed_by_its_last_cause(api, etl, admin_client):
+    frames = 'Traceback (most recent call last):\n  File "dag.py", line 1\n    run()\n'
+    api.monitor(etl)
+    api.push_runs(
+        etl, run_event("orders", error=f"{frames}KeyError: 1\n\nDuring handling:\n\n{frames}OSError: full")
+    )
+    assert '"error-line">OSError: full<' in admin_client.get("/alerts/").text
+    assert "KeyError: 1" in admin_client.get(f"/alerts/{api.list('alerts/')[0]['id']}/").text

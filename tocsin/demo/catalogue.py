@@ -27,7 +27,8 @@ class Pipeline:
     @property
     def cron(self) -> str:
         hours = self.hours
-        return f"0 {hours.start if len(hours) == 1 else f'{hours.start}-23/{hours.step}'} * * *"
+        span = f"{hours.start}-23" if hours.start else "*"
+        return f"0 {hours.start if len(hours) == 1 else f'{span}/{hours.step}'} * * *"
 
     def asset(self) -> dict[str, Any]:
         return {
