@@ -23,6 +23,9 @@ def edited_settings(warehouse: Warehouse, given: dict[str, Any], url: str = "") 
         except ValueError as error:
             raise ValidationError({"url": str(error)}) from None
     merged = platform.settings.edited(stored, given)
+    for name in platform.settings.secret_names():
+        if merged and name in stored and name not in merged and given.get(name, "") is not None:
+            raise ValidationError({"settings": f"The address has changed, so enter the {name} again."})
     return validated(platform.settings, merged, "url" if url else "settings").stored() if merged else {}
 
 

@@ -69,7 +69,8 @@ def _lease(warehouse: Warehouse) -> timedelta:
 
 def _load(warehouse: Warehouse, now: datetime) -> Runs:
     due = _due(now).filter(warehouse=warehouse)
-    rules = {rule.pk: rule for rule in due.select_related("monitor")}
+    # Rules that read alike come together, and so share their queries.
+    rules = {rule.pk: rule for rule in sorted(due.select_related("monitor"), key=lambda r: str(r.definition))}
     runs: Runs = {rule: [] for rule in rules.values()}
     for ids in in_chunks(list(rules)):
         for result in VolumeResult.objects.filter(rule__in=ids).select_related("table"):

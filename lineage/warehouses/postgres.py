@@ -36,6 +36,9 @@ class PostgresSession(Session):
             AND n.nspname <> 'information_schema' AND n.nspname !~ '^pg_'
     """
 
+    # So that a backslash in a name means what sqlglot takes it to.
+    preamble = "SET LOCAL standard_conforming_strings = on; "
+
     def __init__(self, connection: Any, timeout: int) -> None:
         self.connection, self.timeout = connection, timeout
 
@@ -45,7 +48,7 @@ class PostgresSession(Session):
         try:
             # Set for the transaction alone, so that nothing stays behind on a pooler's connection.
             with self.connection.transaction():
-                self.connection.execute(f"SET LOCAL statement_timeout = {self.timeout * 1000}")
+                self.connection.execute(f"{self.preamble}SET LOCAL statement_timeout = {self.timeout * 1000}")
                 return self.connection.execute(sql).fetchall()
         except psycopg.Error as error:
             raise WarehouseError(error.diag.message_primary or error) from None

@@ -11,6 +11,7 @@ class RedshiftSettings(PostgresSettings):
 
 class RedshiftSession(PostgresSession):
     dialect = "redshift"
+    preamble = ""
     catalogue = """
         SELECT table_catalog, table_schema, table_name FROM svv_tables
         WHERE table_schema <> 'information_schema' AND LEFT(table_schema, 3) <> 'pg_'

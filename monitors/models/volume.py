@@ -37,6 +37,7 @@ class VolumeRule(Guarded):
     monitor = models.OneToOneField(Monitor, on_delete=models.CASCADE, related_name="volume")
     warehouse = models.ForeignKey(Warehouse, on_delete=models.PROTECT, related_name="volume_rules")
     definition = models.JSONField()
+    history_days = models.PositiveIntegerField(default=0, help_text="How far back a run reads.")
     state = models.CharField(max_length=20, choices=VolumeState.choices, default=VolumeState.PENDING.value)
     last_run_at = models.DateTimeField(null=True, blank=True)
     scheduled_at = models.DateTimeField(null=True, blank=True)

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
+from math import ceil
 from typing import Any
 
 from django.core.exceptions import ValidationError
@@ -83,12 +84,14 @@ def store_rules(user: Any, rules: Sequence[VolumeRule]) -> None:
         results += [VolumeResult(id=derived_id(rule.pk, t.pk), rule_id=rule.pk, table_id=t.pk) for t in own]
         # Measuring at once starts the training. A run that is already due stays due.
         rule.due_at, rule.scheduled_at = now, rule.spec.timetable.next_run(now)
+        comparison = rule.spec.comparison
+        rule.history_days = ceil((comparison.span + comparison.tolerance) / 86_400)
         if old := stored.get(rule.pk):
-            if (old.spec.comparison, old.spec.gauge) != (rule.spec.comparison, rule.spec.gauge):
+            if (old.spec.comparison, old.spec.gauge) != (comparison, rule.spec.gauge):
                 redefined.append(rule.pk)
             if old.spec.timetable == rule.spec.timetable:
                 rule.scheduled_at = old.scheduled_at
-    upsert(rules, ["warehouse", "definition", "due_at", "scheduled_at"])
+    upsert(rules, ["warehouse", "definition", "history_days", "due_at", "scheduled_at"])
     kept = {result.pk for result in results}
     held = VolumeResult.objects.filter(rule__in=ids)
     held.filter(pk__in=set(held.values_list("pk", flat=True)) - kept).delete()
@@ -135,6 +138,13 @@ def find_warehouse(user: Any, named: str, tables: list[TableName]) -> Warehouse:
             {"warehouse": f"There is no warehouse {named}." if named else "Add a warehouse first."}
         )
     return choices[0]
+
+
+def find_tables(user: Any, warehouse: Warehouse, typed: list[str]) -> list[Table]:
+    """Those of the names that are known, and that the user may see."""
+    known = known_tables(warehouse.complete(TableName.parse(text)) for text in typed)
+    seen = visible(user, Table).in_bulk([table.pk for table in known.values()])
+    return list(dict.fromkeys(table for table in known.values() if table.pk in seen))
 
 
 def in_domain(monitor: Monitor, tables: QuerySet[Table]) -> QuerySet[Table]:

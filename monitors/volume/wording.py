@@ -3,6 +3,7 @@
 from datetime import UTC, datetime
 
 from monitors.volume.arithmetic import Buffer, Comparison, Judgement, Number
+from monitors.volume.spec import Definition
 from monitors.volume.timetable import Timetable
 
 _EXPECTED = {
@@ -72,6 +73,30 @@ def describe_result(rule: Comparison, unit: str, result: Judgement) -> str:
     if result.missing:
         text += f" ({counted(result.missing, 'periods' if rule.periods else 'buckets')} not measured)"
     return text
+
+
+def describe_value(rule: Comparison, unit: str) -> str:
+    return f"Growth in {unit} {_period(rule)}"
+
+
+def describe_proposal(keys: dict[str, int], spec: Definition) -> str:
+    if "threshold_lookback_minutes" in keys:
+        return f"a lookback of {duration(60 * keys['threshold_lookback_minutes'])}"
+    sides = (("min", "below", spec.comparison.below), ("max", "above", spec.comparison.above))
+    buffers = [
+        f"{_buffer(buffer._replace(amount=keys[key]), spec.unit)} {word}"
+        for side, word, buffer in sides
+        if buffer and (key := f"{side}_buffer_value") in keys
+    ]
+    return " and ".join(buffers) or f"{' to '.join(map(number, keys.values()))} {spec.unit}"
+
+
+def describe_reminders(spec: Definition) -> str:
+    if spec.event_rollup_until_changed:
+        return "None: only the first breach is told"
+    if spec.notify_every_run or spec.event_rollup_count:
+        return f"Every {counted(spec.event_rollup_count or 1, 'breached runs').removeprefix('1 ')}"
+    return "As for any alert"
 
 
 def describe_schedule(timetable: Timetable) -> str:

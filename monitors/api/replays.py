@@ -1,0 +1,58 @@
+from datetime import UTC, datetime
+from typing import Any
+
+from django.urls import path
+from django.utils import timezone
+from drf_spectacular.utils import extend_schema, inline_serializer
+from rest_framework import serializers
+from rest_framework.request import Request
+from rest_framework.response import Response
+from rest_framework.views import APIView
+
+from access.validation import validated
+from lineage.names import TableName
+from monitors.volume.editing import find_tables, find_warehouse
+from monitors.volume.replay import propose, replay
+from monitors.volume.spec import VolumeSpec
+from monitors.volume.wording import describe_fit, describe_result, describe_rule
+
+Preview = inline_serializer(
+    "VolumePreview",
+    {
+        "expectation": serializers.CharField(),
+        "warnings": serializers.ListField(child=serializers.CharField()),
+        "table": serializers.CharField(allow_null=True),
+        "runs": serializers.ListField(
+            child=serializers.DictField(), help_text="Each has at, state and detail."
+        ),
+        "proposal": serializers.DictField(help_text="Keys of the alert condition."),
+    },
+)
+
+
+class VolumePreview(APIView):
+    @extend_schema(request=VolumeSpec, responses=Preview)
+    def post(self, request: Request) -> Response:
+        """How a volume rule would have judged its first table over the last 30 days. Saves nothing."""
+        spec, now = validated(VolumeSpec, request.data, "volume"), timezone.now()
+        rule, names = spec.comparison, spec.tables or [spec.table or ""]
+        warehouse = find_warehouse(
+            request.user, spec.warehouse or "", [TableName.parse(name) for name in names]
+        )
+        shown: dict[str, Any] = {"table": None, "runs": [], "proposal": {}}
+        for table in find_tables(request.user, warehouse, names[:1]):
+            past = replay(table.pk, spec, now)
+            runs = [
+                {
+                    "at": datetime.fromtimestamp(at, UTC),
+                    "state": run.state,
+                    "detail": describe_result(rule, spec.unit, run),
+                }
+                for at, run in past.runs().items()
+            ]
+            shown = {"table": table.full_name, "runs": runs, "proposal": propose(past)}
+        warnings = describe_fit(rule, spec.timetable, now)
+        return Response({"expectation": describe_rule(rule, spec.unit), "warnings": warnings, **shown})
+
+
+urlpatterns = [path("api/v1/volume-preview/", VolumePreview.as_view(), name="api-volume-preview")]
