@@ -47,7 +47,10 @@ class PreviewForm(RuleFields):
 
 
 class VolumeRuleForm(PreviewForm, MonitorForm):
-    groupings = {mode: MonitorForm.groupings[mode] for mode in ("", "group_into_open_alert")}
+    groupings = {
+        "": ("One alert for each table", "Breaches join the table's open alert until it passes again."),
+        "group_into_open_alert": MonitorForm.groupings["group_into_open_alert"],
+    }
 
     def clean(self) -> None:
         self.spec = self.definition()

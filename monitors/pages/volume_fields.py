@@ -21,7 +21,7 @@ KINDS = {
     "advanced": "Advanced: growth against a baseline",
 }
 TESTS = {
-    "": "Passes the threshold",
+    "": "Goes beyond the threshold",
     "E": "Reaches the threshold",
     "OUTSIDE_RANGE": "Leaves a range",
     "EQ": "Equals the threshold",
@@ -49,7 +49,7 @@ class _LengthInput(forms.MultiWidget):
     use_fieldset = False
 
     def __init__(self) -> None:
-        unit = forms.Select({"aria-label": "Unit"}, UNITS)
+        unit = forms.Select(choices=UNITS)
         super().__init__([forms.NumberInput({"step": "any"}), unit])
 
     def decompress(self, minutes: int | None) -> list[int | None]:
@@ -136,7 +136,7 @@ class RuleFields(forms.Form):
     )
     reminders = _choice(
         {
-            "": "As for any alert: after 6 hours",
+            "": "As for any alert",
             "notify_every_run": "Every time it runs",
             "event_rollup_count": "Every few runs",
             "event_rollup_until_changed": "Never: tell only once",

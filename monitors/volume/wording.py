@@ -27,10 +27,17 @@ def counted(value: Number, plural: str) -> str:
 
 
 def duration(seconds: float) -> str:
-    for length, plural in ((86_400, "days"), (3600, "hours")):
-        if seconds % length == 0 and seconds != 86_400:
-            return counted(int(seconds // length), plural)
-    return counted(round(seconds / 60), "minutes") if seconds >= 60 else counted(round(seconds), "seconds")
+    if seconds < 60:
+        return counted(round(seconds), "seconds")
+    hours, minutes = divmod(round(seconds / 60), 60)
+    if hours > 24 and hours % 24 == minutes == 0:
+        return counted(hours // 24, "days")
+    return " ".join(counted(n, plural) for n, plural in ((hours, "hours"), (minutes, "minutes")) if n)
+
+
+def each(seconds: float) -> str:
+    """As it follows `every` or `per`."""
+    return {60: "minute", 3600: "hour", 86_400: "day"}.get(int(seconds)) or duration(seconds)
 
 
 def moment(at: datetime) -> str:
@@ -104,8 +111,8 @@ def describe_schedule(timetable: Timetable) -> str:
         return "Only when asked"
     first = timetable.schedules[0]
     if first.interval:
-        return f"Every {duration(first.interval.total_seconds()).removeprefix('1 ')}"
-    return f"At {' and '.join(each.cron for each in timetable.schedules)} ({first.timezone})"
+        return f"Every {each(first.interval.total_seconds())}"
+    return f"At {' and '.join(one.cron for one in timetable.schedules)} ({first.timezone})"
 
 
 def describe_fit(rule: Comparison, timetable: Timetable, now: datetime) -> list[str]:
@@ -141,7 +148,7 @@ def _period(rule: Comparison) -> str:
     window = duration(rule.lookback)
     if rule.kind != "growth" or rule.aggregate is None:
         return f"in {window}"
-    bucket = duration(rule.bucket).removeprefix("1 ")
+    bucket = each(rule.bucket)
     if rule.aggregate == "AVG":
         return f"per {bucket} on average over {window}"
     return f"in the {'slowest' if rule.aggregate == 'MIN' else 'fastest'} {bucket} of {window}"

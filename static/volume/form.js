@@ -25,7 +25,6 @@ ruleForm?.addEventListener("click", ({ target }) => {
   const fields = ruleForm.elements;
   if (addTable) {
     const names = new Set([...fields.tables.value.split("\n").filter(Boolean), addTable]);
-    fields.tables.rows = Math.min(names.size + 1, 8);
     fill(fields.tables, [...names].join("\n"));
     fields.find.focus();
     target.remove();
