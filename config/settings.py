@@ -35,7 +35,7 @@ TOCSIN_HEARTBEAT_URL = env.str("TOCSIN_HEARTBEAT_URL", "")
 TOCSIN_MAX_BACKLOG = env.int("TOCSIN_MAX_BACKLOG", 100_000)
 TOCSIN_KEEP_DAYS = {
     kind: env.int(f"TOCSIN_KEEP_{kind.upper()}_DAYS", days)
-    for kind, days in {"runs": 90, "alerts": 400, "deliveries": 90, "set_aside": 90}.items()
+    for kind, days in {"runs": 90, "alerts": 400, "deliveries": 90, "set_aside": 90, "measurements": 120}.items()
 }
 DEBUG = False
 

@@ -18,6 +18,7 @@ from audiences.models import Delivery
 from jobs.models import GuessedAttempts, Run, Step
 from lineage.models import Check
 from pipeline.backtest.journal import MAX_DAYS
+from monitors.volume.keeping import expired_measurements
 from pipeline.models import Entry, JournalPage, Lane
 
 ROWS_A_STEP = 300
@@ -69,4 +70,5 @@ def _expired(now: datetime) -> Iterator[QuerySet[Any]]:
     )
     yield GuessedAttempts.objects.filter(changed_at__lt=before("runs"))
     yield JournalPage.objects.filter(at__lt=max(before("alerts"), now - timedelta(days=MAX_DAYS)))
+    yield from expired_measurements(now, settings.TOCSIN_KEEP_DAYS["measurements"])
     yield Session.objects.filter(expire_date__lt=now)

@@ -1,5 +1,7 @@
 """Stores checks and tells their subscribers."""
 
+from collections import defaultdict
+
 from django.db import transaction
 from django.utils import timezone
 
@@ -10,7 +12,6 @@ from access.text import clean_error, one_line
 from audiences.reports.notifying import Event, notify
 from audiences.reports.records import CHECKS
 from audiences.reports.subscribers import readerships
-from jobs.models import Job
 from lineage.models import Check, Edge, Table
 
 
@@ -23,15 +24,13 @@ def record_checks(checks: list[Check], events: list[Event]) -> None:
     notify(CHECKS, [event for event in events if event.record_id not in known])
 
 
-@transaction.atomic
-def record_table_check(
+def table_check(
     table: Table, *, name: str, outcome: str, occurrence: str, detail: str = "", url: str = ""
-) -> None:
+) -> Check:
     """A volume rule's result. `url` is a path on this server. One occurrence and outcome is told once."""
-    now = timezone.now()
-    check = Check(
+    return Check(
         id=derived_id(table.pk, name, occurrence, outcome),
-        measured_table_id=table.pk,
+        measured_table=table,
         source=Check.Source.VOLUME.value,
         name=one_line(name),
         outcome=str(outcome),
@@ -39,8 +38,22 @@ def record_table_check(
         table=table.full_name,
         detail=clean_error(detail),
         url=url and absolute(url),
-        checked_at=now,
+        checked_at=timezone.now(),
     )
-    writing = Edge.objects.filter(target__table=table)
-    writers = list(Job.objects.filter(pk__in=writing.values("source__job")))
-    record_checks([check], [Event(check.pk, now, writers, table)])
+
+
+@transaction.atomic
+def record_table_checks(checks: list[Check]) -> None:
+    tables, writers = [check.measured_table_id for check in checks], defaultdict(set)
+    writing = Edge.objects.filter(target__table__in=tables, source__job__isnull=False)
+    for edge in writing.select_related("source__job", "target"):
+        writers[edge.target.table_id].add(edge.source.job)
+    events = [
+        Event(check.pk, check.checked_at, list(writers[check.measured_table_id]), check.measured_table)
+        for check in checks
+    ]
+    record_checks(checks, events)
+
+
+def record_table_check(table: Table, **fields: str) -> None:
+    record_table_checks([table_check(table, **fields)])
