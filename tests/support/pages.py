@@ -5,7 +5,7 @@ from html import unescape
 from urllib.parse import urljoin, urlsplit
 
 from django.test import Client
-from django.urls import resolve
+from django.urls import is_valid_path
 
 from access.models import User
 
@@ -22,11 +22,15 @@ def crawl(client):
     found, waiting = {}, [("/", "")]
     while waiting:
         path, linked_from = waiting.pop(0)
-        route = resolve(urlsplit(path).path).route
+        match = is_valid_path(urlsplit(path).path)
+        assert match, f"{linked_from} links to {path}"
+        route = match.route
         if route not in found:
             found[route], reply = path, client.get(path)
             assert reply.status_code in (200, 302), f"{linked_from} links to {path}"
-            for link in [] if reply.streaming else re.findall(r'<a\s[^>]*?href="([^"#]+)', reply.text):
+            for link in (
+                [] if reply.streaming else re.findall(r'(?:<a\s[^>]*?href|hx-get)="([^"#]+)', reply.text)
+            ):
                 target = urljoin(path, unescape(link))
                 if target.startswith("/") and not target.startswith(("/admin/", "/api/")):
                     waiting.append((target, path))
