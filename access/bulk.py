@@ -17,6 +17,7 @@ from django.db.models import Model
 from django.db.models.base import ModelState
 from pydantic import TypeAdapter
 from pydantic_core import from_json, to_json
+from typing_extensions import TypedDict
 
 M = TypeVar("M", bound=Model)
 Converters = list[tuple[int, Callable[[Any], Any]]]
@@ -31,14 +32,12 @@ _TO_SQLITE: dict[str, Callable[[Any], Any]] = {
     "DateTimeField": _sqlite_time,
     "JSONField": lambda value: to_json(value).decode(),
 }
-_FROM_DATABASE: dict[str, dict[str, Callable[[Any], Any]]] = {
-    "postgresql": {"JSONField": from_json},
-    "sqlite": {
-        "UUIDField": TypeAdapter(UUID).validator.validate_python,
-        "DateTimeField": lambda moment: moment.replace(tzinfo=UTC),
-        "JSONField": from_json,
-    },
+_FROM_SQLITE: dict[str, Callable[[Any], Any]] = {
+    "UUIDField": TypeAdapter(UUID).validator.validate_python,
+    "DateTimeField": lambda moment: moment.replace(tzinfo=UTC),
+    "JSONField": from_json,
 }
+_FROM_JSON = {"UUIDField": UUID | None, "DateTimeField": datetime | None}
 
 
 @dataclass(frozen=True)
@@ -51,6 +50,7 @@ class _Layout:
     factories: list[tuple[str, Callable[[], Any]]]
     writers: Converters
     readers: Converters
+    json_rows: TypeAdapter[list[Any]]
 
 
 def make(model: type[M], **values: Any) -> M:
@@ -67,21 +67,23 @@ def fetch(model: type[M], values: Collection[UUID] | Collection[str], where: str
     if not values:
         return []
     layout, are_ids = _layout(model), isinstance(next(iter(values)), UUID)
-    if connection.vendor == "postgresql":
-        among = f"= ANY(ARRAY(SELECT json_array_elements_text(%s::json){'::uuid' if are_ids else ''}))"
-    else:
-        among = f"""IN (SELECT {"replace(value, '-', '')" if are_ids else "value"} FROM json_each(%s))"""
+    query, listed = (
+        f"SELECT {layout.column_list} FROM {layout.table} WHERE {where}",
+        [to_json(list(values)).decode()],
+    )
     with connection.cursor() as cursor:
-        cursor.execute(
-            f"SELECT {layout.column_list} FROM {layout.table} WHERE {where.format(among=among)}",
-            [to_json(list(values)).decode()],
-        )
-        found = cursor.fetchall()
-    names, readers = layout.attributes, layout.readers
-    return [
-        _instance(model, dict(zip(names, _converted(row, readers), strict=True)), connection.alias)
-        for row in found
-    ]
+        if connection.vendor == "postgresql":
+            among = f"= ANY(ARRAY(SELECT json_array_elements_text(%s::json){'::uuid' if are_ids else ''}))"
+            cursor.execute(f"SELECT json_agg(found)::text FROM ({query.format(among=among)}) found", listed)
+            found = layout.json_rows.validate_json(cursor.fetchone()[0] or "[]")
+        else:
+            among = f"""IN (SELECT {"replace(value, '-', '')" if are_ids else "value"} FROM json_each(%s))"""
+            rows = cursor.execute(query.format(among=among), listed).fetchall()
+            found = [
+                dict(zip(layout.attributes, _converted(row, layout.readers), strict=True)) for row in rows
+            ]
+    database = connection.alias
+    return [_instance(model, row, database) for row in found]
 
 
 def fetch_by_id(model: type[M], ids: Collection[UUID]) -> dict[UUID, M]:
@@ -140,8 +142,9 @@ def _layout(model: type[Model]) -> _Layout:
     kinds = [getattr(field, "target_field", field).get_internal_type() for field in fields]
     writers, readers = (
         [(index, known[kind]) for index, kind in enumerate(kinds) if kind in known]
-        for known in (_TO_SQLITE, _FROM_DATABASE[connection.vendor])
+        for known in (_TO_SQLITE, _FROM_SQLITE)
     )
+    types = {field.attname: _FROM_JSON.get(kind, Any) for field, kind in zip(fields, kinds, strict=True)}
     made_afresh = [field for field in fields if field.has_default() and callable(field.default)]
     return _Layout(
         table=quote(model._meta.db_table),
@@ -152,4 +155,5 @@ def _layout(model: type[Model]) -> _Layout:
         factories=[(field.attname, field.default) for field in made_afresh],
         writers=writers,
         readers=readers,
+        json_rows=TypeAdapter(list[TypedDict("Row", types)]),  # type: ignore[misc,operator,valid-type]
     )

@@ -28,7 +28,8 @@ _SECRETS = [
 ]
 # Most errors hold no secret, and one scan is far quicker than all the patterns above.
 _HINT = re.compile(
-    r"pass|pwd|secret|token|cred|sig|key|://|auth|bearer|ident|slack|xox|gh._|dapi|dbt._|whsec|a[ks]ia|eyj"
+    r"pass|pwd|secret|token|cred|sig|(?:api|access|private|account|routing).?key|://|auth|bearer|identified"
+    r"|slack|xox|gh._|dapi|dbt._|whsec|a[ks]ia|eyj"
 )
 
 

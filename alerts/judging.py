@@ -42,7 +42,7 @@ def judge(changes: list[Change], glance: Glance | None = None) -> list[Failure]:
         rulebook,
         [*open_alerts(keys, recovering), *chains],
         min(change.arrival.at for change in changes),
-        {str(change.job.pk) for change in changes},
+        {str(pk) for pk in {change.job.pk for change in changes}},
     )
     ledger.failures = to_store
     for change, failures in causes_first(list(zip(changes, fresh, strict=True)), kin):

@@ -28,7 +28,7 @@ def main() -> None:
     profile, rows = cProfile.Profile(), []
     for name, count, size in (
         ("opens an alert", JOBS, 500),
-        ("joins an alert", 3 * JOBS if SMALL else 20 * JOBS, 500),
+        ("joins an alert", 3 * JOBS if SMALL else 20 * JOBS, 1000),
         ("joins an alert, alone in its batch", 100, 1),
     ):
         spent = 0.0

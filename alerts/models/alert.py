@@ -1,9 +1,9 @@
 from collections.abc import Iterable
-from functools import cached_property
 
 from django.db import models
 from django.db.models import Exists, OuterRef, Q
 from django.utils import timezone
+from django.utils.functional import cached_property
 
 from access.models import Guarded, User
 from access.scope import Scope

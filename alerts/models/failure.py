@@ -1,7 +1,6 @@
-from functools import cached_property
-
 from django.db import models
 from django.db.models import Exists, OuterRef, Q
+from django.utils.functional import cached_property
 
 from access.models import Guarded
 from access.scope import Scope

@@ -1,3 +1,4 @@
+from functools import lru_cache
 from uuid import UUID
 
 from django.db import models
@@ -48,6 +49,7 @@ class Job(Guarded):
         return f"/jobs/{self.pk}/"
 
     @staticmethod
+    @lru_cache(2**16)
     def id_for(integration_id: UUID, source_id: str) -> UUID:
         return derived_id(integration_id, source_id)
 
