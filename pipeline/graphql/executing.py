@@ -83,11 +83,7 @@ def _typed(value: Any, type_name: str) -> Any:
 
 
 def _parse(query: str) -> graphql.DocumentNode:
-    too_deep = graphql.GraphQLError(f"The query is nested more than {MAX_DEPTH} levels deep.")
-    try:
-        document = graphql.parse(query, max_tokens=MAX_TOKENS)
-    except RecursionError:
-        raise too_deep from None
+    document = graphql.parse(query, max_tokens=MAX_TOKENS)
     definitions: list[Any] = [each for each in document.definitions if hasattr(each, "selection_set")]
     fragments = {
         each.name.value: each for each in definitions if isinstance(each, graphql.FragmentDefinitionNode)
@@ -103,7 +99,7 @@ def _parse(query: str) -> graphql.DocumentNode:
             operations += 1
             _require_offered(node.name.value)
         if depth > MAX_DEPTH:
-            raise too_deep
+            raise graphql.GraphQLError(f"The query is nested more than {MAX_DEPTH} levels deep.")
         if visited > MAX_FIELDS or operations > MAX_OPERATIONS:
             raise graphql.GraphQLError(
                 f"A query has at most {MAX_OPERATIONS} operations and {MAX_FIELDS} fields."

@@ -69,7 +69,7 @@ class YamlFile:
 
     def value(self, node: yaml.Node, path: str, places: dict[str, str], depth: int = 0) -> Any:
         """Adds the line of everything inside to `places`, by its dotted path."""
-        if node.tag.startswith("!"):
+        if not node.tag.removeprefix("tag:yaml.org,2002:").isalpha():
             raise self.error(
                 node, f"The tag {node.tag} is not supported. Put a value that starts with ! in quotes."
             )

@@ -1,0 +1,108 @@
+"""Applying many monitors with the real command, and backtests over many failures."""
+
+import json
+import random
+import tempfile
+import time
+from pathlib import Path
+from uuid import UUID
+
+from benchmarks.harness import SMALL, admin_driver, load_django, print_table, real_server, seconds
+
+MONITORS, FAILURES, JOBS, TEAMS = (100, 5000, 100, 10) if SMALL else (1000, 100_000, 1000, 10)
+MONITOR = """\
+    - name: monitor_{number}
+      description: Failures of job {number}
+      integration: {{type: airflow, name: prod}}
+      jobs:
+        - name: job_{number}
+      asset_selection:
+        filters:
+          - type: JOB_TAG
+            job_tags: ["team:{number}"]
+      alert_conditions:
+        - condition: etl_job_failure
+      audiences: [oncall]
+      priority: {priority}
+"""
+
+
+def describe_jobs(api, integration, count):
+    for start in range(0, count, 100):
+        events = [
+            {
+                "etl_asset": {
+                    "job_source_id": f"job_{n}",
+                    "name": f"job_{n}",
+                    "properties": [{"key": f"team:{n % TEAMS}"}],
+                }
+            }
+            for n in range(start, min(start + 100, count))
+        ]
+        api.push(integration, "/ingest/v1/etl/metadata", {"events": events})
+
+
+def applying():
+    with real_server() as server, tempfile.TemporaryDirectory() as folder:
+        describe_jobs(server.api, server.api.integration("airflow", "prod"), MONITORS)
+        server.api.audience("oncall@example.com", name="oncall")
+        for title, priority in (("create", "P3"), ("leave unchanged", "P3"), ("update", "P2")):
+            entries = "".join(MONITOR.format(number=number, priority=priority) for number in range(MONITORS))
+            Path(folder, "monitors.yml").write_text(f"montecarlo:\n  job:\n{entries}")
+            took = seconds(lambda: server.run("monitors", "apply", folder, "--namespace", "bench"))
+            yield f"`tocsin monitors apply`: {title} {MONITORS:,} monitors", f"{took:.2f}"
+
+
+def journal(integration):
+    """Thirty days of failures, one to three in a row and then a success, as the drain would note them."""
+    from datetime import UTC, datetime
+
+    from access.ids import new_id
+    from jobs.models import Job
+    from pipeline.models import JournalPage
+
+    jobs, chance = [str(pk) for pk in Job.objects.values_list("pk", flat=True)], random.Random(1)
+    span, beats = 29 * 24 * 3600, []
+    for job in jobs:
+        left, at, step = FAILURES // JOBS, time.time() - span, span / (2 * FAILURES // JOBS)
+        while left:
+            for _ in range(streak := min(left, chance.randint(1, 3))):
+                at += chance.uniform(0.5, 1) * step
+                failure = ["", "etl_job_failure", "", [], [], [at - 60, at, None, ""], False]
+                beats.append([job, at, str(new_id()), True, True, [failure], [], None])
+            left, at = left - streak, at + chance.uniform(0.5, 1) * step
+            beats.append([job, at, str(new_id()), True, True, [], [["", [at - 60, at, None, ""]]], None])
+    beats.sort(key=lambda beat: beat[1])
+    pages = [beats[start : start + 10] for start in range(0, len(beats), 10)]
+    JournalPage.objects.bulk_create(
+        JournalPage(
+            integration_id=UUID(integration["id"]),
+            at=datetime.fromtimestamp(page[0][1], UTC),
+            beats=json.dumps(page),
+        )
+        for page in pages
+    )
+
+
+def backtesting():
+    load_django()
+    api = admin_driver()
+    integration, audience = api.integration("airflow"), api.audience("oncall@example.com")
+    describe_jobs(api, integration, JOBS)
+    journal(integration)
+    one_team = {"filters": [{"type": "JOB_TAG", "job_tags": ["team:1"]}]}
+    for title, share, fields in (
+        ("one team's jobs", TEAMS, {"selection": one_team}),
+        ("all jobs", 1, {}),
+        ("all jobs, grouped into open alerts", 1, {"grouping": {"mode": "group_into_open_alert"}}),
+    ):
+        body = {"monitor": {"integration": integration["id"], "audiences": [audience["id"]], **fields}}
+
+        def backtest(body=body, share=share):
+            assert api.expect(200, "POST", "backtests/", body)["failures"] == FAILURES // share
+
+        yield f"Backtest over {FAILURES:,} failures: {title}", f"{seconds(backtest, 3):.2f}"
+
+
+if __name__ == "__main__":
+    print_table(["Work", "Seconds"], [*backtesting(), *applying()])
