@@ -3,10 +3,10 @@
 import itertools
 import os
 import random
-import resource
 import signal
 import socket
 import sqlite3
+import subprocess
 import threading
 import time
 from collections import Counter, defaultdict
@@ -87,14 +87,16 @@ class Campaign:
         """No file of the database's processes can be written to, as on a full disk."""
         postmaster = self.postgres and int((self.postgres.data / "postmaster.pid").read_text().split()[0])
         processes = _family(postmaster) if postmaster else self._processes()
-        _limit_files(processes, 0)
-        time.sleep(1.5)
+        _limit_files(processes, 0, self.postgres and self.postgres.owner)
+        probe = {"events": [run_event("probe", "success")]}
+        eventually(lambda: self._send(probe) == 503)
+        time.sleep(1)
         if self.postgres:
             with suppress(AssertionError):
                 self.postgres.stop("immediate")
             self.postgres.start()
         else:
-            _limit_files(self._processes(), resource.RLIM_INFINITY)
+            _limit_files(self._processes(), "unlimited")
 
     def break_receiver(self):
         self.receiver_fault = itertools.cycle(["down", "slow", "limited", "refusing"])
@@ -118,18 +120,15 @@ class Campaign:
     def _post(self, numbers):
         """Sends until accepted, as real clients do, so some events arrive twice."""
         events = [run_event(f"job-{n % JOBS}", run=f"run-{n}", minute=n) for n in numbers]
-
-        def is_accepted():
-            with suppress(httpx.HTTPError):
-                reply = self.server.api.request(
-                    "POST", "/ingest/v1/etl/runs", {"events": events}, key=self.etl["key"]
-                )
-                assert reply.status_code in (202, 503), reply.text
-                return reply.status_code == 202
-            return False
-
-        eventually(is_accepted, 180)
+        eventually(lambda: self._send({"events": events}) == 202, 180)
         self.accepted.update(event["run_source_id"] for event in events)
+
+    def _send(self, body):
+        with suppress(httpx.HTTPError):
+            reply = self.server.api.request("POST", "/ingest/v1/etl/runs", body, key=self.etl["key"])
+            assert reply.status_code in (202, 503), reply.text
+            return reply.status_code
+        return None
 
     def _start_again(self):
         self.server.process.wait()
@@ -201,10 +200,11 @@ def _family(pid):
     return [parent, *parent.children(recursive=True)]
 
 
-def _limit_files(processes, size):
+def _limit_files(processes, size, owner=None):
     for process in processes:
-        with suppress(psutil.NoSuchProcess):
-            process.rlimit(psutil.RLIMIT_FSIZE, (size, resource.RLIM_INFINITY))
+        subprocess.run(
+            ["prlimit", f"--pid={process.pid}", f"--fsize={size}:"], user=owner, capture_output=True
+        )
 
 
 def is_listening(port):
