@@ -2,6 +2,7 @@
 
 import json
 import re
+import secrets
 import sqlite3
 import subprocess
 import tempfile
@@ -62,6 +63,16 @@ def alerta_rate(postgres_url: str) -> float:
         rate = post_for(SECONDS, f"{url}/alert", ALERT) / SECONDS
         assert httpx.get(f"{url}/alerts/count", trust_env=False).json()["total"]
         return rate
+
+
+def require_password(postgres: Postgres) -> str:
+    """As Debian's PostgreSQL does over TCP. It matters to Alerta, which connects for each request."""
+    password = secrets.token_hex(16)
+    with psycopg.connect(postgres.url) as database:
+        database.execute(f"ALTER USER postgres PASSWORD '{password}'")
+    (postgres.data / "pg_hba.conf").write_text("host all all 127.0.0.1/32 scram-sha-256\n")
+    postgres.restart()
+    return postgres.url.replace("@", f":{password}@")
 
 
 def stored(server: Any, query: str) -> int:
@@ -130,8 +141,9 @@ def measure(database_url: str) -> dict[str, float]:
 def main() -> None:
     load_django(migrate=False)
     with Postgres(fsync="on") as postgres:
-        peer = alerta_rate(postgres.url)
-        results = [measure(""), measure(create_database(postgres.url))]
+        trusted_peer = alerta_rate(postgres.url)
+        url = require_password(postgres)
+        peer, results = alerta_rate(url), [measure(""), measure(create_database(url))]
 
     def row(label: str, name: str, target: str) -> list[str]:
         return [
@@ -149,6 +161,7 @@ def main() -> None:
             row("In batches of 100", "batches", "30× and 40×"),
             row("Airflow's OpenLineage failures, singly", "openlineage", ""),
             ["Singly, with 2,000 monitors on tag rules", *shares, "", "70%"],
+            ["Alerta, if PostgreSQL asks it for no password", "", "", f"{trusted_peer:.0f}/s", ""],
         ],
     )
 

@@ -54,10 +54,17 @@ def hook(api, receiver):
     return api.audience(receiver.url)
 
 
+@pytest.fixture(scope="session")
+def new_install(tmp_path_factory):
+    install = Server(tmp_path_factory.mktemp("install"))
+    yield install
+    install.discard()
+
+
 @pytest.fixture
-def server(tmp_path_factory, mailbox):
+def server(tmp_path_factory, new_install, mailbox):
     """A real server that mails to `mailbox`. Mark the test `system`."""
-    running = Server(tmp_path_factory.mktemp("home"), EMAIL_URL=mailbox.url)
+    running = Server(tmp_path_factory.mktemp("home"), copy_of=new_install, EMAIL_URL=mailbox.url)
     try:
         yield running.start()
     finally:

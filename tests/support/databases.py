@@ -7,11 +7,13 @@ from uuid import uuid4
 import psycopg
 
 
-def create_database(server_url=None):
+def create_database(server_url=None, copy_of=None):
     """The new database's URL, or None when tests run on SQLite."""
     if url := server_url or os.environ.get("TEST_DATABASE_URL"):
         name = f"tocsin_{uuid4().hex}"
-        _administer(url, f"CREATE DATABASE {name}")
+        _administer(
+            url, f"CREATE DATABASE {name} TEMPLATE {urlsplit(copy_of).path[1:] if copy_of else 'template1'}"
+        )
         return urlsplit(url)._replace(path=f"/{name}").geturl()
     return None
 

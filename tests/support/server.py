@@ -1,6 +1,7 @@
 """A real `tocsin serve`, on the database that the tests run on."""
 
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -42,10 +43,13 @@ class RemoteDriver(Driver):
 
 
 class Server:
-    def __init__(self, home, database_url=None, **settings):
+    def __init__(self, home, database_url=None, copy_of=None, **settings):
+        """`copy_of` is a server that has never started. Copying it saves migrating again."""
         self.home, self.port, self.process = home, free_port(), None
         self.url = f"http://127.0.0.1:{self.port}"
-        self.own_database = database_url is None and create_database()
+        self.own_database = database_url is None and create_database(copy_of=copy_of and copy_of.own_database)
+        if copy_of:
+            shutil.copytree(copy_of.home, home, dirs_exist_ok=True)
         self.env = {
             **os.environ,
             "PYTHONPATH": str(ROOT),
@@ -56,7 +60,7 @@ class Server:
             "EMAIL_URL": "",
             **settings,
         }
-        self.env["TOCSIN_KEY"] = self.run("key", "admin").stdout.strip()
+        self.env["TOCSIN_KEY"] = copy_of.api.key if copy_of else self.run("key", "admin").stdout.strip()
         self.api = RemoteDriver(self.url, self.env["TOCSIN_KEY"])
 
     def run(self, *arguments, check=True, cwd=None, **settings):
