@@ -35,7 +35,13 @@ TOCSIN_HEARTBEAT_URL = env.str("TOCSIN_HEARTBEAT_URL", "")
 TOCSIN_MAX_BACKLOG = env.int("TOCSIN_MAX_BACKLOG", 100_000)
 TOCSIN_KEEP_DAYS = {
     kind: env.int(f"TOCSIN_KEEP_{kind.upper()}_DAYS", days)
-    for kind, days in {"runs": 90, "alerts": 400, "deliveries": 90, "set_aside": 90, "measurements": 120}.items()
+    for kind, days in {
+        "runs": 90,
+        "alerts": 400,
+        "deliveries": 90,
+        "set_aside": 90,
+        "measurements": 120,
+    }.items()
 }
 DEBUG = False
 
@@ -204,7 +210,8 @@ SPECTACULAR_SETTINGS = {
     "SWAGGER_UI_DIST": "SIDECAR",
     "SWAGGER_UI_FAVICON_HREF": "SIDECAR",
     "COMPONENT_SPLIT_REQUEST": True,
-    "DISABLE_ERRORS_AND_WARNINGS": True,
+    # The default hook names each enum, and several fields share a name or a set of values.
+    "POSTPROCESSING_HOOKS": [],
 }
 
 LOGGING = {
