@@ -9,30 +9,30 @@ from django.db.models import Q, QuerySet
 from django.utils import timezone
 from django_q.tasks import async_task
 
-from access.bulk import upsert
-from access.locks import exclusively
-from alerts.breaches import place_results
-from alerts.ledger import LOCK
 from lineage.identity import in_chunks
 from lineage.measuring import Gauge, measure, store
 from lineage.models import Table, Warehouse
 from monitors.models import Monitor
-from monitors.models.volume import VolumeResult, VolumeRule, VolumeState, most_pressing
+from monitors.models.volume import VolumeResult, VolumeRule, VolumeState
 from monitors.volume.editing import in_domain
 from monitors.volume.evaluating import Outcome, Reading, evaluate
-from monitors.volume.reporting import report_changes
-from monitors.volume.timetable import next_measurement
-from pipeline.intake.sizes import store_waiting_pushes
+from pipeline.intake.sizes import store_waiting_pushes, waiting_pushes
+from pipeline.volume_results import Runs, commit_results
 
 RULES_IN_A_COMMIT = 100
 OUTSIDE = Outcome(VolumeState.COULD_NOT_MEASURE.value, "This table is no longer in the rule's domain.")
-Runs = dict[VolumeRule, list[VolumeResult]]
+UNPLACED = Outcome(
+    VolumeState.NO_DATA.value, "The rule names no warehouse, and none has reported all of its tables."
+)
 
 
 def queue_due_rules() -> None:
     now = timezone.now()
+    due = set(_due(now).values_list("warehouse", flat=True).distinct())
+    if None in due and not waiting_pushes().exists():
+        due |= _place(_load(None, now), now)
     idle = Warehouse.objects.filter(Q(busy_until=None) | Q(busy_until__lt=now))
-    for warehouse in idle.filter(pk__in=_due(now).values("warehouse")):
+    for warehouse in idle.filter(pk__in=due - {None}):
         with transaction.atomic():
             if idle.filter(pk=warehouse.pk).update(busy_until=now + _lease(warehouse)):
                 async_task(run_due_rules, warehouse.pk)
@@ -51,7 +51,7 @@ def run_due_rules(warehouse_id: UUID) -> None:
             results = [result for results in chunk.values() for result in results]
             inside = [result for result in results if result not in outside]
             outcomes = evaluate(inside, readings, warehouse.is_connected) if inside else {}
-            _commit(chunk, {result: outcomes.get(result, OUTSIDE) for result in results}, started)
+            commit_results(chunk, {result: outcomes.get(result, OUTSIDE) for result in results}, started)
     stored.update(busy_until=None)
 
 
@@ -67,7 +67,7 @@ def _lease(warehouse: Warehouse) -> timedelta:
     return timedelta(seconds=60 + 3 * warehouse.settings.get("timeout_seconds", 0))
 
 
-def _load(warehouse: Warehouse, now: datetime) -> Runs:
+def _load(warehouse: Warehouse | None, now: datetime) -> Runs:
     due = _due(now).filter(warehouse=warehouse)
     # Rules that read alike come together, and so share their queries.
     rules = {rule.pk: rule for rule in sorted(due.select_related("monitor"), key=lambda r: str(r.definition))}
@@ -78,6 +78,21 @@ def _load(warehouse: Warehouse, now: datetime) -> Runs:
             result.rule.warehouse = warehouse
             runs[result.rule].append(result)
     return runs
+
+
+def _place(runs: Runs, now: datetime) -> set[UUID | None]:
+    """A rule written before its tables were reported takes their warehouse. Returns the warehouses taken."""
+    taken: set[UUID | None] = set()
+    for rule, results in runs.items():
+        holders = {result.table.warehouse_id for result in results}
+        if len(holders) == 1 and None not in holders:
+            VolumeRule.objects.filter(pk=rule.pk, due_at=rule.due_at).update(
+                warehouse=results[0].table.warehouse_id
+            )
+            taken |= holders
+        else:
+            commit_results({rule: results}, dict.fromkeys(results, UNPLACED), now)
+    return taken
 
 
 def _outside_their_domains(runs: Runs) -> set[VolumeResult]:
@@ -112,52 +127,3 @@ def _read(warehouse: Warehouse, results: list[VolumeResult]) -> dict[UUID, Readi
             renewed = now
     store(measurements)
     return readings
-
-
-def _commit(runs: Runs, outcomes: dict[VolumeResult, Outcome], started: datetime) -> None:
-    with exclusively(LOCK):
-        now, ran = timezone.now(), {}
-        current = VolumeRule.objects.select_for_update().filter(pk__in=[rule.pk for rule in runs])
-        marks = {pk: rest for pk, *rest in current.values_list("pk", "requested_at", "due_at", "last_run_at")}
-        # A rule that was edited, deleted or run meanwhile is left as it now is.
-        runs = {r: runs[r] for r in runs if marks.get(r.pk, [])[1:] == [r.due_at, r.last_run_at]}
-        for rule, results in runs.items():
-            before = {result: result.state for result in results}
-            was_requested = rule.requested_at is not None and rule.requested_at <= started
-            if was_requested or (rule.scheduled_at and rule.scheduled_at <= started):
-                rule.last_run_at, ran[rule] = now, results
-            for result in results:
-                outcome = outcomes[result]
-                # A measurement between runs judges nothing, but shows a new rule when it will.
-                if rule in ran or (result.state, outcome.state) == (
-                    VolumeState.PENDING,
-                    VolumeState.TRAINING,
-                ):
-                    _apply(result, outcome, now)
-            if rule.is_enabled:
-                report_changes(rule, results, before, now)
-            requested = marks[rule.pk][0]
-            rule.requested_at = requested if requested and requested > started else None
-            rule.state = most_pressing(result.state for result in results)
-            _plan(rule, started)
-        upsert(list(runs), ["state", "last_run_at", "scheduled_at", "due_at", "requested_at"])
-        changed = [result for results in runs.values() for result in results]
-        upsert(changed, ["state", "since", "detail", "value", "trains_until", "breaches"])
-        place_results(ran, now)
-
-
-def _apply(result: VolumeResult, outcome: Outcome, now: datetime) -> None:
-    if result.state != outcome.state:
-        result.state, result.since = outcome.state, now
-    result.detail, result.value, result.trains_until = outcome.detail, outcome.value, outcome.trains_until
-    if outcome.state == VolumeState.BREACHED:
-        result.breaches += 1
-    elif outcome.state == VolumeState.PASSING:
-        result.breaches = 0
-
-
-def _plan(rule: VolumeRule, now: datetime) -> None:
-    """Missed runs are not made up for: a size cannot be measured afterwards."""
-    timetable, (step, count) = rule.spec.timetable, rule.spec.comparison.grid
-    rule.scheduled_at = next_measurement(timetable, 0, 0, now)
-    rule.due_at = next_measurement(timetable, step, count if rule.warehouse.is_connected else 0, now)

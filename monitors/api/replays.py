@@ -40,7 +40,7 @@ class VolumePreview(APIView):
             request.user, spec.warehouse or "", [TableName.parse(name) for name in names]
         )
         shown: dict[str, Any] = {"table": None, "runs": [], "proposal": {}}
-        for table in find_tables(request.user, warehouse, names[:1]):
+        for table in find_tables(request.user, warehouse, names[:1]) if warehouse else ():
             past = replay(table.pk, spec, now)
             runs = [
                 {

@@ -35,7 +35,10 @@ class VolumeRule(Guarded):
     """What a monitor of the type `volume` compares, and when. Saved by `monitors.volume.editing`."""
 
     monitor = models.OneToOneField(Monitor, on_delete=models.CASCADE, related_name="volume")
-    warehouse = models.ForeignKey(Warehouse, on_delete=models.PROTECT, related_name="volume_rules")
+    # Null until one reports the tables, if the rule names none.
+    warehouse = models.ForeignKey(
+        Warehouse, null=True, blank=True, on_delete=models.PROTECT, related_name="volume_rules"
+    )
     definition = models.JSONField()
     history_days = models.PositiveIntegerField(default=0, help_text="How far back a run reads.")
     state = models.CharField(max_length=20, choices=VolumeState.choices, default=VolumeState.PENDING.value)
@@ -44,6 +47,7 @@ class VolumeRule(Guarded):
     # The next measurement: at the next run or, for the start of a window or a bucket, before it.
     due_at = models.DateTimeField(null=True, blank=True, db_index=True)
     requested_at = models.DateTimeField(null=True, blank=True, db_index=True, help_text="By Run now.")
+    told_of_trouble = models.BooleanField(default=False, help_text="Its failure audiences await a recovery.")
 
     def __str__(self) -> str:
         return str(self.monitor)
@@ -54,7 +58,7 @@ class VolumeRule(Guarded):
 
     @cached_property
     def names(self) -> list[TableName]:
-        return sorted(result.table.spelling for result in self.results.all())
+        return sorted((result.table.spelling for result in self.results.all()), key=str)
 
     @property
     def is_enabled(self) -> bool:
@@ -75,6 +79,7 @@ class VolumeResult(Guarded):
     rule = models.ForeignKey(VolumeRule, on_delete=models.CASCADE, related_name="results")
     table = models.ForeignKey(Table, on_delete=models.CASCADE, related_name="volume_results")
     state = models.CharField(max_length=20, choices=VolumeState.choices, default=VolumeState.PENDING.value)
+    reported_state = models.CharField(max_length=20, blank=True, help_text="The last one made a check.")
     since = models.DateTimeField(null=True, blank=True, help_text="When it came into this state.")
     detail = models.TextField(blank=True)
     value = models.FloatField(null=True, blank=True)

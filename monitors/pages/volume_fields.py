@@ -223,6 +223,7 @@ def _condition(values: dict[str, Any]) -> dict[str, Any]:
         condition |= {"operator": "EQ", "threshold_value": 0}
     elif kind == "advanced":
         sides = [side for side in ("min", "max") if values[f"{side}_buffer_value"] is not None]
+        condition["baseline_agg_function"] = "AVG"
         used += ["baseline_agg_function", "number_of_agg_periods"]
         used += [f"{side}_buffer_{key}" for side in sides for key in ("value", "modifier_type")]
         is_inclusive = test == "E" and len(sides) == 1

@@ -1,5 +1,6 @@
 """Every change to a volume rule, whoever asks for it."""
 
+import json
 import re
 from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
@@ -19,6 +20,7 @@ from audiences.models import Audience
 from lineage.identity import known_tables, tables_named
 from lineage.models import Table, Warehouse
 from lineage.names import TableName
+from monitors.audit_log import log_changes
 from monitors.editing import save_monitor
 from monitors.models import Monitor, MonitorAudience
 from monitors.models.volume import VolumeResult, VolumeRule, VolumeState
@@ -48,7 +50,7 @@ def build_rule(user: Any, spec: VolumeSpec, monitor: Monitor, default_warehouse:
         raise ValidationError({"grouping": f"{monitor.grouping['mode']} is for job monitors."})
     typed = [TableName.parse(text) for text in spec.tables or [spec.table or ""]]
     warehouse = find_warehouse(user, spec.warehouse or default_warehouse, typed)
-    names = [warehouse.complete(name) for name in typed]
+    names = [warehouse.complete(name) for name in typed] if warehouse else typed
     for name in names:
         if not (name.name and name.schema):
             raise ValidationError({"tables": f"Write {name} as database:schema.table."})
@@ -56,19 +58,22 @@ def build_rule(user: Any, spec: VolumeSpec, monitor: Monitor, default_warehouse:
     _require_usable(user, monitor, known.values())
     rule = VolumeRule(id=derived_id("volume", monitor.pk), warehouse=warehouse, definition=spec.definition())
     rule.monitor = monitor
-    rule.names = sorted({known[n].spelling if n in known else n.folded(warehouse.type) for n in names})
+    platform = warehouse.type if warehouse else ""
+    rule.names = sorted({known[n].spelling if n in known else n.folded(platform) for n in names}, key=str)
     return rule
 
 
 def warnings_for(user: Any, rule: VolumeRule) -> list[str]:
     """One for each table that its warehouse has not reported, with the nearest names."""
     known, warnings = known_tables(rule.names), []
+    subject = f"{rule.warehouse} has not" if rule.warehouse else "No warehouse has"
     for name in rule.names:
         if name not in known or not known[name].is_reported:
-            others = visible(user, Table).filter(warehouse=rule.warehouse, is_reported=True)
+            others = visible(user, Table).filter(is_reported=True)
+            others = others.filter(warehouse=rule.warehouse) if rule.warehouse else others
             near = get_close_matches(str(name), [str(table) for table in others[:NAMES_COMPARED]], cutoff=0.8)
             hint = f" The nearest names are {', '.join(near)}." if near else ""
-            warnings.append(f"{rule.warehouse} has not reported a table {name} yet.{hint}")
+            warnings.append(f"{subject} reported a table {name} yet.{hint}")
     return warnings
 
 
@@ -76,7 +81,9 @@ def warnings_for(user: Any, rule: VolumeRule) -> list[str]:
 def store_rules(user: Any, rules: Sequence[VolumeRule]) -> None:
     """Stores what `build_rule` gave, once the monitors are saved. A table that stays keeps its result."""
     now, ids = timezone.now(), [rule.pk for rule in rules]
-    tables, stored = tables_named(n for rule in rules for n in rule.names), VolumeRule.objects.in_bulk(ids)
+    tables = tables_named(name for rule in rules for name in rule.names)
+    stored = VolumeRule.objects.prefetch_related("warehouse", "results__table").in_bulk(ids)
+    _log_edits(user, [(stored[rule.pk], rule) for rule in rules if rule.pk in stored])
     results, redefined = [], []
     for rule in rules:
         own = {tables[name] for name in rule.names}
@@ -96,7 +103,7 @@ def store_rules(user: Any, rules: Sequence[VolumeRule]) -> None:
     held = VolumeResult.objects.filter(rule__in=ids)
     held.filter(pk__in=set(held.values_list("pk", flat=True)) - kept).delete()
     upsert(results)
-    held.filter(rule__in=redefined).exclude(state=VolumeState.COULD_NOT_MEASURE).update(
+    held.filter(rule__in=redefined).update(
         state=VolumeState.PENDING, detail="", value=None, trains_until=None
     )
 
@@ -105,7 +112,7 @@ def spec_of(rule: VolumeRule) -> dict[str, Any]:
     """The rule's keys, as `VolumeSpec` reads them. Prefetch `results__table` for a stored rule."""
     names = [written(name) for name in rule.names]
     tables = {"table": names[0]} if len(names) == 1 else {"tables": names}
-    return {"warehouse": rule.warehouse.name, **tables, **rule.definition}
+    return {**({"warehouse": rule.warehouse.name} if rule.warehouse else {}), **tables, **rule.definition}
 
 
 def written(name: TableName) -> str:
@@ -122,22 +129,20 @@ def request_run(user: Any, monitor: Monitor) -> None:
         )
 
 
-def find_warehouse(user: Any, named: str, tables: list[TableName]) -> Warehouse:
-    """By name or id. With neither, the only one there is, or the only one that holds the tables."""
+def find_warehouse(user: Any, named: str, tables: list[TableName]) -> Warehouse | None:
+    """By name or id. With neither, the only one there is, or the one that holds the tables, if any does yet."""
     choices = list(visible(user, Warehouse))
     if named:
         choices = [each for each in choices if named in (each.name, str(each.pk))]
+        if not choices:
+            raise ValidationError({"warehouse": f"There is no warehouse {named}."})
     elif len(choices) > 1:
         holding = visible(user, Table).filter(key__in=[name.key for name in tables])
         holders = set(holding.values_list("warehouse", flat=True))
-        choices = [each for each in choices if each.pk in holders] or choices
+        choices = [each for each in choices if each.pk in holders]
     if len(choices) > 1:
         raise ValidationError({"warehouse": f"Name the warehouse: {', '.join(map(str, choices))}."})
-    if not choices:
-        raise ValidationError(
-            {"warehouse": f"There is no warehouse {named}." if named else "Add a warehouse first."}
-        )
-    return choices[0]
+    return next(iter(choices), None)
 
 
 def find_tables(user: Any, warehouse: Warehouse, typed: list[str]) -> list[Table]:
@@ -151,6 +156,17 @@ def in_domain(monitor: Monitor, tables: QuerySet[Table]) -> QuerySet[Table]:
     return (
         tables.filter(Table.reach(Scope.of_domains([monitor.domain]), "view")) if monitor.domain else tables
     )
+
+
+def _log_edits(user: Any, edits: list[tuple[VolumeRule, VolumeRule]]) -> None:
+    before, after = {}, {}
+    for old, new in edits:
+        if spec_of(old) != spec_of(new):
+            before[new.monitor_id], after[new.monitor_id] = (
+                {"name": new.monitor.name, "volume": json.dumps(spec_of(rule), ensure_ascii=False)}
+                for rule in (old, new)
+            )
+    log_changes(user, before, after)
 
 
 def _require_usable(user: Any, monitor: Monitor, tables: Iterable[Table]) -> None:

@@ -5,7 +5,8 @@ from collections.abc import Collection
 from datetime import datetime, timedelta
 from uuid import UUID
 
-from django.db.models import Q
+from django.db.models import Q, TextField
+from django.db.models.functions import Cast
 
 from lineage.measuring import Gauge
 from lineage.sizes import one_for_each, sized
@@ -29,10 +30,12 @@ def load_series(
     table_ids: Collection[UUID], gauge: Gauge, ranges: Collection[Range], until: datetime
 ) -> dict[UUID, Series]:
     """The measurements in the ranges, with each table's first and last. Tables with none are left out."""
-    points: dict[UUID, dict[float, int]] = defaultdict(dict)
+    points: dict[str, dict[float, int]] = defaultdict(dict)
     past = sized(gauge).filter(at__lte=until)
     first, last = (Q(pk__in=one_for_each(table_ids, past.order_by(order))) for order in ("at", "-at"))
     for chosen in (first | last, *(Q(table__in=table_ids, at__range=each) for each in ranges)):
-        for table_id, at, size in sized(gauge).filter(chosen).values_list("table", "at", "size").iterator():
+        # As text, since making a UUID for each measurement costs a quarter of a run.
+        rows = sized(gauge).filter(chosen).values_list(Cast("table", TextField()), "at", "size")
+        for table_id, at, size in rows.iterator():
             points[table_id][at.timestamp()] = size
-    return {pk: Series(*zip(*sorted(sizes.items()), strict=True)) for pk, sizes in points.items()}
+    return {UUID(pk): Series(*zip(*sorted(sizes.items()), strict=True)) for pk, sizes in points.items()}

@@ -6,7 +6,7 @@ from datetime import datetime
 from access.links import absolute
 from audiences.message import Item, Link, Message
 from audiences.outbox import tell
-from audiences.reports.checking import record_table_check
+from audiences.reports.checking import record_table_checks, table_check
 from monitors.models.volume import VolumeResult, VolumeRule, VolumeState
 
 MAX_LISTED = 50
@@ -18,29 +18,40 @@ _CHECKS = {
 }
 
 
-def report_changes(
-    rule: VolumeRule, results: list[VolumeResult], before: Mapping[VolumeResult, str], now: datetime
-) -> None:
-    """`before` has each result's earlier state. Only a change is news."""
-    monitor = rule.monitor
-    for result in results:
-        if result.state != before[result] and result.state in _CHECKS:
-            record_table_check(
+def report_changes(runs: Mapping[VolumeRule, list[VolumeResult]], now: datetime) -> None:
+    """Only a change is news. Notes on the rules and results what was told, for the caller to store."""
+    checks = []
+    for rule, results in runs.items():
+        changed = [result for result in results if result.state != result.reported_state]
+        for result in changed:
+            result.reported_state = result.state
+        checks += [
+            table_check(
                 result.table,
-                name=monitor.name,
+                name=rule.monitor.name,
                 outcome=_CHECKS[result.state],
-                occurrence=f"{monitor.pk} {now.isoformat()}",
+                occurrence=f"{rule.pk} {now.isoformat()}",
                 detail=result.sentence,
-                url=monitor.get_absolute_url(),
+                url=rule.monitor.get_absolute_url(),
             )
-    failing = [result for result in results if result.state == VolumeState.COULD_NOT_MEASURE]
-    failed = {result for result in results if before[result] == VolumeState.COULD_NOT_MEASURE}
-    if set(failing) - failed or (failed and not failing):
-        audiences = list(monitor.failure_audiences.all())
-        if not audiences and rule.spec.notify_run_failure:
-            audiences = [link.audience for link in monitor.audience_links.filter(escalate_after_minutes=None)]
-        order = int((now - monitor.created_at).total_seconds())
-        tell(audiences, _message(rule, failing), topic=f"measuring {monitor.pk}", sequence=order)
+            for result in changed
+            if result.state in _CHECKS
+        ]
+        failing = [result for result in results if result.state == VolumeState.COULD_NOT_MEASURE]
+        if set(failing) & set(changed) or (rule.told_of_trouble and not failing):
+            rule.told_of_trouble = bool(failing)
+            _tell_failure_audiences(rule, failing, now)
+    if checks:
+        record_table_checks(checks)
+
+
+def _tell_failure_audiences(rule: VolumeRule, failing: list[VolumeResult], now: datetime) -> None:
+    monitor = rule.monitor
+    audiences = list(monitor.failure_audiences.all())
+    if not audiences and rule.spec.notify_run_failure:
+        audiences = [link.audience for link in monitor.audience_links.filter(escalate_after_minutes=None)]
+    order = int((now - monitor.created_at).total_seconds())
+    tell(audiences, _message(rule, failing), topic=f"measuring {monitor.pk}", sequence=order)
 
 
 def _message(rule: VolumeRule, failing: list[VolumeResult]) -> Message:
@@ -50,7 +61,7 @@ def _message(rule: VolumeRule, failing: list[VolumeResult]) -> Message:
         type="monitor.failed" if failing else "monitor.recovered",
         title=f"{monitor.name} {'could not measure' if failing else 'measures again'}",
         summary="Until it can, these tables are not watched." if failing else "",
-        facts={"Warehouse": rule.warehouse.name},
+        facts={"Warehouse": str(rule.warehouse or "Not known yet")},
         items=[Item(title=result.table.full_name, error=result.detail) for result in listed],
         omitted=len(failing) - len(listed),
         links=[Link(label="Open the rule", url=url)],

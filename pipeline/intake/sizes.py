@@ -2,6 +2,7 @@
 
 from typing import Annotated
 
+from django.db.models import QuerySet
 from django.http import HttpRequest, HttpResponse
 from django.urls import path
 from pydantic import Field
@@ -68,9 +69,13 @@ def store_pushed(entry: Entry, pushed: PushedTables) -> None:
 TABLES = register("tables", PushedTables, store_pushed)
 
 
+def waiting_pushes() -> QuerySet[Entry]:
+    return Entry.objects.filter(lane=Lane.SLOW, kind=TABLES.name)
+
+
 def store_waiting_pushes(warehouse: Warehouse) -> None:
     """Ahead of the slow lane, so that a run counts every size pushed before it."""
-    for entry in Entry.objects.filter(lane=Lane.SLOW, kind=TABLES.name, source_id=warehouse.pk).iterator(20):
+    for entry in waiting_pushes().filter(source_id=warehouse.pk).iterator(20):
         store_pushed(entry, PushedTables.model_validate_json(bytes(entry.body)))
 
 

@@ -138,6 +138,9 @@ def test_a_rule_that_is_not_enabled_can_be_tried_without_alerting(api, lake, hoo
     assert work(api) == 0
     ran = run_now(api, rule)
     assert (ran["state"], ran["next_run_at"], statuses(api), receiver.types()) == ("breached", None, [], [])
+    api.expect(200, "POST", f"monitors/{rule['id']}/enable/")
+    run_now(api, rule)
+    assert (receiver.types(), Check.objects.get().outcome) == (["alert.opened"], "failed")
 
 
 @pytest.mark.parametrize("rows", [None, -1])

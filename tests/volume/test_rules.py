@@ -80,19 +80,31 @@ def test_other_mistakes_are_named_and_nothing_is_saved(api, lake, keys, named):
     assert (api.list("monitors/"), Table.objects.count()) == ([], 0)
 
 
-def test_a_patch_keeps_the_keys_it_leaves_out(api, lake):
+def test_a_patch_keeps_the_keys_it_leaves_out_and_is_in_the_history(api, admin_client, lake):
     rule = add_rule(api, lake, size("GT", 1), table='shop:"a.b".orders', event_rollup_count=3)
     changed = api.patch(f"monitors/{rule['id']}/", name="Renamed", volume={"event_rollup_count": None})
     expected = {"warehouse": lake["name"], "table": 'SHOP:"a.b".ORDERS', "alert_conditions": [size("GT", 1)]}
     assert (changed["type"], changed["volume"], Table.objects.count()) == ("volume", expected, 1)
+    assert "event_rollup_count" in admin_client.get(f"/monitors/{rule['id']}/activity/").text
 
 
 def test_with_several_warehouses_the_one_that_holds_the_table_is_meant(api, lake):
     other = add_warehouse(api)
-    assert "Name the warehouse" in refusal(api)
     push_size(api, other, 1)
     rule = api.create("monitors/", name="rule", volume={"table": ORDERS, "comparisons": [size("GT", 1)]})
     assert rule["volume"]["warehouse"] == other["name"]
+    push_size(api, lake, 1)
+    assert "Name the warehouse" in refusal(api)
+
+
+def test_a_rule_may_be_written_before_any_warehouse_reports_its_table(api, admin_client):
+    rule = api.create("monitors/", name="rule", volume={"table": ORDERS, "alert_conditions": [size("GT", 1)]})
+    assert run_now(api, rule)["state"] == "no_data"
+    assert "The one that reports its tables" in admin_client.get(f"/monitors/{rule['id']}/").text
+    lake = add_warehouse(api)
+    push_size(api, lake, 2)
+    ran = run_now(api, rule)
+    assert (ran["state"], ran["volume"]["warehouse"]) == ("breached", lake["name"])
 
 
 def test_a_job_monitor_cannot_be_run(api, etl):
