@@ -53,7 +53,3 @@ def record_table_checks(checks: list[Check]) -> None:
         for check in checks
     ]
     record_checks(checks, events)
-
-
-def record_table_check(table: Table, **fields: str) -> None:
-    record_table_checks([table_check(table, **fields)])
