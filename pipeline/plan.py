@@ -21,19 +21,19 @@ FOLLOWERS: list[str] = [
 DUTIES: dict[str, float] = {
     "access.grants.drop_orphans": 60,
     "alerts.ledger.announce_due": 1,
+    "alerts.storms.updating.update_storms": 4,
+    "audiences.fallback.tell_of_trouble": 4,
     "audiences.outbox.follow_clock_back": 30,
+    "lineage.discovery.queue_due_discoveries": 60,
     "pipeline.clock.lost_runs.end_lost_runs": 30,
     "pipeline.clock.slas.watch_deadlines": 15,
     "pipeline.clock.slas.watch_durations": 60,
     "pipeline.collection.blindness.check_all": 120,
     "pipeline.collection.cues.start_due": 0.9,
     "pipeline.health.send_heartbeat": 60,
-    "pipeline.retention.prune": 300,
-    "alerts.storms.updating.update_storms": 4,
-    "audiences.fallback.tell_of_trouble": 4,
     "pipeline.lineage.expire_edges": 3600,
     "pipeline.querylogs.collect_due": 10,
-    "lineage.discovery.queue_due_discoveries": 60,
+    "pipeline.retention.prune": 300,
     "pipeline.volume.queue_due_rules": 1,
 }
 

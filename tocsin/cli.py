@@ -6,8 +6,8 @@ import click
 
 COMMANDS = {
     "backup": "tocsin.server.commands:backup",
-    "demo": "tocsin.demo.command:demo",
     "dbt": "tocsin.client.dbt.commands:dbt",
+    "demo": "tocsin.demo.command:demo",
     "import-dbt": "tocsin.client.dbt.commands:import_dbt",
     "key": "tocsin.server.commands:key",
     "manage": "tocsin.server.commands:manage",
