@@ -4,6 +4,7 @@ import json
 import random
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 from uuid import UUID
 
@@ -53,20 +54,19 @@ def applying():
             yield f"`tocsin monitors apply`: {title} {MONITORS:,} monitors", f"{took:.2f}"
 
 
-def journal(integration):
-    """Thirty days of failures, one to three in a row and then a success, as the drain would note them."""
+def journal(integration, jobs, longest_streak):
+    """Failures in streaks that each end in a success, as the drain would note them, over 29 days."""
     from datetime import UTC, datetime
 
     from access.ids import new_id
-    from jobs.models import Job
     from pipeline.models import JournalPage
 
-    jobs, chance = [str(pk) for pk in Job.objects.values_list("pk", flat=True)], random.Random(1)
-    span, beats = 29 * 24 * 3600, []
+    chance, span, beats = random.Random(1), 29 * 24 * 3600, []
     for job in jobs:
-        left, at, step = FAILURES // JOBS, time.time() - span, span / (2 * FAILURES // JOBS)
+        left = FAILURES // len(jobs)
+        at, step = time.time() - span, span / (2 * left)
         while left:
-            for _ in range(streak := min(left, chance.randint(1, 3))):
+            for _ in range(streak := min(left, chance.randint(1, longest_streak))):
                 at += chance.uniform(0.5, 1) * step
                 failure = ["", "etl_job_failure", "", [], [], [at - 60, at, None, ""], False]
                 beats.append([job, at, str(new_id()), True, True, [failure], [], None])
@@ -87,21 +87,25 @@ def journal(integration):
 def backtesting():
     load_django()
     api = admin_driver()
-    integration, audience = api.integration("airflow"), api.audience("oncall@example.com")
-    describe_jobs(api, integration, JOBS)
-    journal(integration)
+    audience = api.audience("oncall@example.com")
     one_team = {"filters": [{"type": "JOB_TAG", "job_tags": ["team:1"]}]}
-    for title, share, fields in (
-        ("one team's jobs", TEAMS, {"selection": one_team}),
-        ("all jobs", 1, {}),
-        ("all jobs, grouped into open alerts", 1, {"grouping": {"mode": "group_into_open_alert"}}),
-    ):
-        body = {"monitor": {"integration": integration["id"], "audiences": [audience["id"]], **fields}}
-
-        def backtest(body=body, share=share):
-            assert api.expect(200, "POST", "backtests/", body)["failures"] == FAILURES // share
-
-        yield f"Backtest over {FAILURES:,} failures: {title}", f"{seconds(backtest, 3):.2f}"
+    for history, jobs, streak in (("broken for hours", JOBS // 50, 200), ("flapping", JOBS, 3)):
+        integration = api.integration("airflow")
+        describe_jobs(api, integration, jobs)
+        journal(
+            integration, [job["id"] for job in api.list(f"jobs/?integration={integration['id']}")], streak
+        )
+        for title, selection in (("one team in ten", one_team), ("all jobs", {"all_jobs": True})):
+            monitor = {
+                "integration": integration["id"],
+                "audiences": [audience["id"]],
+                "selection": selection,
+            }
+            backtest = partial(api.expect, 200, "POST", "backtests/", {"monitor": monitor})
+            found = backtest()
+            counts = f"{found['failures']:,} matched, {found['alerts']:,} alerts"
+            work = f"Backtest over {FAILURES:,} failures of {jobs:,} jobs, {history}: {title} ({counts})"
+            yield work, f"{seconds(backtest, 3):.2f}"
 
 
 if __name__ == "__main__":

@@ -40,6 +40,12 @@ class PastFailure:
     moment: Moment
     is_recovered: bool
 
+    @classmethod
+    def of(cls, beat: list[Any], failure: list[Any]) -> "PastFailure":
+        subject, condition, table, reads, tasks, moment, is_recovered = failure
+        facts = (subject, condition, table, reads, tasks, Moment._make(moment), is_recovered)
+        return cls(next(_numbers), beat[0], beat[2], *facts)
+
     @property
     def job_id(self) -> str:
         return self.origin
@@ -91,12 +97,3 @@ def read_journal(integration_id: UUID, since: datetime) -> Iterator[list[Any]]:
                 beat[5] = [each for key, each in failures.items() if key not in collected]
                 collected.update(failures if is_history else ())
             yield beat
-
-
-def failures_in(beat: list[Any]) -> list[PastFailure]:
-    return [
-        PastFailure(
-            next(_numbers), beat[0], beat[2], subject, condition, table, reads, tasks, Moment(*moment), over
-        )
-        for subject, condition, table, reads, tasks, moment, over in beat[5]
-    ]

@@ -3,6 +3,7 @@
 import heapq
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from itertools import count
 from typing import Any
@@ -13,9 +14,9 @@ from jobs.moments import Moment
 from monitors.matching import MATCHED, Matcher
 from monitors.rulebook import Policy
 from pipeline.backtest.chains import Chains
-from pipeline.backtest.journal import PastFailure, failures_in
+from pipeline.backtest.journal import PastFailure
+from pipeline.backtest.lulls import Lull
 
-DAY = 24 * 3600
 # The live timer fires just after a message falls due, never on the dot.
 TIMER_LAG = 0.001
 
@@ -23,35 +24,38 @@ TIMER_LAG = 0.001
 class Trial:
     """One monitor's past, had it been the only monitor and had nobody answered its alerts."""
 
-    def __init__(self, policy: Policy, since: float, chains: Chains | None) -> None:
-        self.policy, self.since, self.board = policy, since, Board({policy.id: policy})
+    def __init__(self, policy: Policy, chains: Chains | None) -> None:
+        self.policy, self.board = policy, Board({policy.id: policy})
         self.chains = chains if policy.grouping.mode == "root_cause" else None
-        self.failures: Counter[tuple[str, int]] = Counter()  # by job and day
-        self.alerts: Counter[tuple[str, int]] = Counter()
+        self.openings: list[tuple[str, float]] = []  # the job and time of each alert
         self.messages: Counter[str] = Counter()  # by the address's fingerprint
+        self._lulls: dict[str, Lull | None] = {}
         self._timers: list[tuple[datetime, int, Alert]] = []
         self._planned: dict[int, datetime] = {}
         self._order = count()
 
-    def play(self, beat: list[Any], failures: Iterable[PastFailure]) -> None:
+    def play(self, beat: list[Any], matched: list[list[Any]]) -> None:
         origin, at, run, run_is_over, just_ended, _, successes, definition = beat
-        board, now = self.board, datetime.fromtimestamp(at, UTC)
-        if self._timers:
-            self.wait_until(now)
+        lull = self._lulls.get(origin)
+        if lull and at < lull.until and not (successes or definition) and lull.absorbs(matched):
+            return
+        board, policy, now = self.board, self.policy, datetime.fromtimestamp(at, UTC)
+        self.wait_until(now)
+        failures = [PastFailure.of(beat, each) for each in matched]
         for failure in failures:
             kin = self.chains.kin(failure, board, now) if self.chains else NO_KIN
             sighting = Sighting(failure, run_is_over, failure.is_recovered, kin)  # type: ignore[arg-type]
-            where = (origin, int((at - self.since) // DAY))
-            self.failures[where] += 1
-            if board.fail(sighting, (self.policy,), now)[self.policy.id] == "opened":
-                self.alerts[where] += 1
+            if board.fail(sighting, (policy,), now)[policy.id] == "opened":
+                self.openings.append((origin, at))
         for subject, moment in successes:
-            board.succeed(origin, subject, Moment(*moment))
+            board.succeed(origin, subject, Moment._make(moment))
         if definition:
-            board.redefine(origin, definition[0], Moment(*definition[1]))
+            board.redefine(origin, definition[0], Moment._make(definition[1]))
         if just_ended:
             board.end_run(origin, run)
         self._settle(now)
+        self._lulls[origin] = Lull.after(board.placements[-1][0], failures) if failures else None
+        board.placements.clear()
 
     def wait_until(self, now: datetime) -> None:
         """Sends the reminders, escalations and held updates that fall due before then."""
@@ -74,7 +78,15 @@ class Trial:
                 heapq.heappush(self._timers, (alert.due_at, next(self._order), alert))
         board.notices.clear()
         board.changed.clear()
-        board.placements.clear()
+
+
+@dataclass(slots=True)
+class Kind:
+    """The failures of one job that matching cannot tell apart."""
+
+    job: str
+    matched: frozenset[str]  # monitor ids
+    times: list[float] = field(default_factory=list)
 
 
 def replay(
@@ -83,39 +95,27 @@ def replay(
     matcher: Matcher,
     trials: Sequence[Trial],
     now: datetime,
-) -> Counter[tuple[str, frozenset[str]]]:
-    """Returns the number of failures for each job and set of monitors that matched. Other jobs are skipped."""
+) -> list[Kind]:
+    """Beats of any job that is not in `jobs` are skipped."""
     by_id = {trial.policy.id: trial for trial in trials}
-    tally: Counter[tuple[str, frozenset[str]]] = Counter()
-    verdicts: dict[tuple[Any, ...], tuple[frozenset[str], list[Trial]]] = {}
-    concerned: dict[str, dict[Trial, None]] = defaultdict(dict)
+    kinds: dict[tuple[Any, ...], Kind] = {}
+    concerned: dict[str, dict[str, Trial]] = defaultdict(dict)
     for beat in beats:
         origin = beat[0]
         if origin not in jobs:
             continue
-        heard: dict[Trial, list[PastFailure]] = {}
-        for failure in failures_in(beat):
-            facts = (
-                origin,
-                failure.subject,
-                failure.condition,
-                failure.table,
-                *failure.reads,
-                0,
-                *failure.failed_tasks,
-            )
-            if facts not in verdicts:
-                ids = frozenset(
-                    pk for pk, verdict in matcher.match(jobs[origin], failure).items() if verdict == MATCHED
-                )
-                verdicts[facts] = (ids, [by_id[pk] for pk in ids if pk in by_id])
-                concerned[origin].update(dict.fromkeys(verdicts[facts][1]))
-            ids, matched = verdicts[facts]
-            tally[origin, ids] += 1
-            for trial in matched:
-                heard.setdefault(trial, []).append(failure)
-        for trial in concerned[origin]:
-            trial.play(beat, heard.get(trial, ()))
+        verdicts = []
+        for each in beat[5]:
+            facts = (origin, each[0], each[1], each[2], *each[3], None, *each[4])
+            kind = kinds.get(facts)
+            if kind is None:
+                found = matcher.match(jobs[origin], PastFailure.of(beat, each))
+                kind = kinds[facts] = Kind(origin, frozenset(pk for pk in found if found[pk] == MATCHED))
+                concerned[origin].update({pk: by_id[pk] for pk in kind.matched if pk in by_id})
+            kind.times.append(beat[1])
+            verdicts.append((each, kind.matched))
+        for pk, trial in concerned[origin].items():
+            trial.play(beat, [each for each, matched in verdicts if pk in matched])
     for trial in trials:
         trial.wait_until(now)
-    return tally
+    return list(kinds.values())

@@ -1,7 +1,7 @@
 """Backtests: what monitors would have done with the stored past. Nothing is written."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
 from copy import copy
 from dataclasses import dataclass, field
 from datetime import datetime, time, timedelta
@@ -18,12 +18,12 @@ from monitors.matching import Matcher
 from monitors.models import Monitor, MonitorAudience
 from monitors.rulebook import Route, Rulebook, build_rulebook
 from pipeline.backtest.chains import Chains
-from pipeline.backtest.journal import failures_in, read_journal
+from pipeline.backtest.journal import PastFailure, read_journal
 from pipeline.backtest.outcomes import Day, JobCount, Outcome, Shift
-from pipeline.backtest.replay import Trial, replay
+from pipeline.backtest.replay import Kind, Trial, replay
 
 USUAL_DAYS, MAX_JOBS_LISTED = 30, 5
-Tally = Counter[tuple[str, frozenset[str]]]
+DAY = 24 * 3600
 
 
 @dataclass
@@ -74,28 +74,24 @@ def _test(
     chains = None
     if any(s.after.monitor.grouping.get("mode") == "root_cause" for s in subjects if s.after):
         beats = (beat for beat in read_journal(integration.pk, since) if beat[0] in jobs)
-        chains = Chains([failure for beat in beats for failure in failures_in(beat)])
-    trials = {
-        _id(s.after): Trial(rulebook.policies[_id(s.after)], since.timestamp(), chains)
-        for s in subjects
-        if s.after
-    }
-    tally = replay(read_journal(integration.pk, since), jobs, matcher, list(trials.values()), timezone.now())
-    by_monitor: dict[str, Tally] = defaultdict(Counter)
-    for key, failures in tally.items():
-        for pk in key[1]:
-            by_monitor[pk][key] = failures
+        chains = Chains([PastFailure.of(beat, each) for beat in beats for each in beat[5]])
+    trials = {_id(s.after): Trial(rulebook.policies[_id(s.after)], chains) for s in subjects if s.after}
+    kinds = replay(read_journal(integration.pk, since), jobs, matcher, list(trials.values()), timezone.now())
+    by_monitor = defaultdict(list)
+    for kind in kinds:
+        for pk in kind.matched:
+            by_monitor[pk].append(kind)
     for subject in subjects:
         old, new = _id(subject.before), _id(subject.after)
         if subject.after:
-            outcome = _outcome(subject.after, trials[new], jobs, since, result.days)
+            outcome = _outcome(subject.after, trials[new], by_monitor[new], jobs, since, result.days)
             if subject.before:
                 outcome.gained = _shift(by_monitor[new], {new}, {old}, jobs)
                 outcome.lost = _shift(by_monitor[old], {old}, {new}, jobs)
             result.monitors.append(outcome)
     active_before = {_id(s.before) for s in subjects if _is_active(s.pair.before)}
     active_after = {_id(s.after) for s in subjects if _is_active(s.pair.after)}
-    result.lost += _shift(tally, active_before, active_after, jobs)
+    result.lost += _shift(kinds, active_before, active_after, jobs)
     if any(subject.pair.change and subject.before for subject in subjects):
         result.uncovered_jobs += _uncovered(matcher, jobs.values(), active_before, active_after)
 
@@ -124,12 +120,15 @@ def _rulebook(subjects: list[_Subject]) -> Rulebook:
     return rulebook
 
 
-def _outcome(edit: Edit, trial: Trial, jobs: dict[str, Any], since: datetime, days: int) -> Outcome:
-    failures, alerts = _totals(trial.failures, lambda key: key[1]), _totals(trial.alerts, lambda key: key[1])
-    job_failures, job_alerts = (
-        _totals(trial.failures, lambda key: key[0]),
-        _totals(trial.alerts, lambda key: key[0]),
-    )
+def _outcome(
+    edit: Edit, trial: Trial, kinds: list[Kind], jobs: dict[str, Any], since: datetime, days: int
+) -> Outcome:
+    start, job_failures = since.timestamp(), Counter[str]()
+    failures = Counter((at - start) // DAY for kind in kinds for at in kind.times)
+    alerts = Counter((at - start) // DAY for _, at in trial.openings)
+    job_alerts = Counter(job for job, _ in trial.openings)
+    for kind in kinds:
+        job_failures[kind.job] += len(kind.times)
     noisiest = sorted(job_failures, key=lambda pk: (-job_alerts[pk], -job_failures[pk], jobs[pk].name))
     messages = {link.audience.name: 0 for link in edit.audiences or ()}
     for audience, fingerprint in {(route.audience, route.fingerprint) for route in trial.policy.routes}:
@@ -147,12 +146,12 @@ def _outcome(edit: Edit, trial: Trial, jobs: dict[str, Any], since: datetime, da
     )
 
 
-def _shift(tally: Tally, having: set[str], lacking: set[str], jobs: dict[str, Any]) -> Shift:
+def _shift(kinds: list[Kind], having: set[str], lacking: set[str], jobs: dict[str, Any]) -> Shift:
     """The failures that one of `having` matches, and none of `lacking`."""
     by_job: Counter[str] = Counter()
-    for (job, matched), failures in tally.items():
-        if _only(matched, having, lacking):
-            by_job[job] += failures
+    for kind in kinds:
+        if _only(kind.matched, having, lacking):
+            by_job[kind.job] += len(kind.times)
     return Shift(by_job.total(), [JobCount.of(jobs[pk], n) for pk, n in by_job.most_common(MAX_JOBS_LISTED)])
 
 
@@ -162,13 +161,6 @@ def _uncovered(matcher: Matcher, jobs: Collection[Any], before: set[str], after:
 
 def _only(matched: Collection[str], having: set[str], lacking: set[str]) -> bool:
     return not having.isdisjoint(matched) and lacking.isdisjoint(matched)
-
-
-def _totals(counts: Counter[Any], group: Callable[[Any], Any]) -> Counter[Any]:
-    totals: Counter[Any] = Counter()
-    for key, number in counts.items():
-        totals[group(key)] += number
-    return totals
 
 
 def _id(edit: Edit | None) -> str:

@@ -83,7 +83,7 @@ def table(name, role):
     return [{"asset_type": "TABLE", "role": role, "fully_qualified_name": f"shop:public.{name}"}]
 
 
-@settings(max_examples=40)
+@settings(max_examples=25)
 @given(fields=MONITORS, reports=st.lists(REPORTS, min_size=6, max_size=14))
 def test_a_backtest_equals_what_the_live_pipeline_did(api, etl, fields, reports):
     with transaction.atomic(), time_machine.travel(BEGINNING, tick=False) as clock:

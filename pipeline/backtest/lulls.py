@@ -1,0 +1,54 @@
+"""Lets a replay pass over a job that keeps failing the same way while nobody is due another word.
+
+Long histories are mostly that. The board would only note each failure's time, so that is done here, at a
+tenth of the cost. A property test holds the result equal to the live pipeline's.
+"""
+
+from dataclasses import dataclass
+from math import inf
+from typing import Any
+
+from alerts.announcing import REPEAT_AFTER
+from alerts.models import Alert
+from alerts.state import Trouble
+from jobs.moments import Moment
+from pipeline.backtest.journal import PastFailure
+
+
+@dataclass(slots=True)
+class Lull:
+    until: float
+    troubles: dict[tuple[str, str, str], Trouble]  # by subject, condition and target
+
+    @classmethod
+    def after(cls, alert: Alert, failures: list[PastFailure]) -> "Lull | None":
+        """For failures that have just been placed in the alert, and announced."""
+        [watch] = alert.state.watches.values()
+        if watch.news or alert.mode not in ("", "group_into_open_alert"):
+            return None
+        ends = [moment.timestamp() for moment in (alert.due_at, alert.window_ends_at) if moment]
+        if not alert.mode:
+            ends += [listener.told_at + REPEAT_AFTER for listener in alert.state.listeners.values()]
+        placed = {str(failure.pk): failure for failure in failures}
+        troubles = {
+            (trouble.subject, placed[trouble.failure].condition, trouble.moment.target): trouble
+            for trouble in watch.troubles.values()
+            if trouble.failure in placed
+        }
+        return cls(min(ends, default=inf), troubles)
+
+    def absorbs(self, failures: list[list[Any]]) -> bool:
+        """Takes failures as the journal has them. After a False, the board must be given them all."""
+        for subject, condition, _, _, _, moment, is_recovered in failures:
+            trouble = self.troubles.get((subject, condition, moment[3]))
+            if trouble is None or is_recovered:
+                return False
+            started, ended, interval, _ = trouble.moment
+            if (
+                moment[0] < started
+                or moment[1] < ended
+                or (moment[2] != interval and (moment[2] or 0) <= (interval or 0))
+            ):
+                return False
+            trouble.moment = Moment._make(moment)
+        return True
