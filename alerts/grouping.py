@@ -102,7 +102,7 @@ class Board:
         return verdicts
 
     def succeed(self, origin: str, subject: str, moment: Moment) -> None:
-        key = _trouble_key(origin, subject, moment)
+        key = trouble_key(origin, subject, moment)
         for alert, watch in self._watches(origin):
             if key in watch.troubles and recovers(moment, watch.troubles[key].moment):
                 self._release(alert, watch, key)
@@ -211,7 +211,7 @@ class Board:
             str(failure.pk),
             run
         )
-        key = _trouble_key(origin, failure.subject, seen.moment)
+        key = trouble_key(origin, failure.subject, seen.moment)
         known = watch.troubles.get(key)
         if sighting.is_recovered:
             if known is None:
@@ -304,11 +304,11 @@ def _place_in_chain(alert: Alert, seen: Trouble, known: Trouble | None, kin: Kin
     return not effects
 
 
-def _trouble_key(origin: str, subject: str, moment: Moment) -> str:
+def trouble_key(origin: str, subject: str, moment: Moment) -> str:
     return f"{origin}\n{subject}\n{moment.target}"
 
 
 def _follows_its_tasks(watch: Watch, run_trouble: Trouble, failed_tasks: list[str]) -> bool:
     """A run that fails of a task already in the alert is the same news again."""
-    keys = (_trouble_key(run_trouble.origin, task, run_trouble.moment) for task in failed_tasks)
+    keys = (trouble_key(run_trouble.origin, task, run_trouble.moment) for task in failed_tasks)
     return any(key in watch.troubles for key in keys)
