@@ -122,7 +122,7 @@ class Dataform(Source[DataformConnection]):
                     config.id,
                     is_paused=config.disabled,
                     schedule={"cron": config.cron, "timezone": config.time_zone},
-                    url=self._link(repository, "release-scheduling"),
+                    url=self._link(repository, "details/release-scheduling"),
                 )
 
     def runs(self, window: Window) -> Iterator[Report]:

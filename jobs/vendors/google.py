@@ -42,7 +42,7 @@ class GoogleLogin(Connection):
             "iat": now,
             "exp": now + 3600,
         }
-        assertion = jwt.encode(claims, key.private_key, "RS256", {"kid": key.private_key_id})
+        assertion = jwt.encode(claims, rsa_key(key.private_key), "RS256", {"kid": key.private_key_id})
         grant = {"grant_type": "urn:ietf:params:oauth:grant-type:jwt-bearer", "assertion": assertion}
         return fetch_token(key.token_uri, data=grant)
 

@@ -1,7 +1,11 @@
+from functools import lru_cache
+
 from cryptography.hazmat.primitives.asymmetric.rsa import RSAPrivateKey
 from cryptography.hazmat.primitives.serialization import load_pem_private_key
 
 
+# Checking a key takes long, and every webhook loads its integration's settings.
+@lru_cache(32)
 def rsa_key(pem: str, passphrase: str = "") -> RSAPrivateKey:
     try:
         key = load_pem_private_key(pem.encode(), passphrase.encode() or None)

@@ -1,0 +1,88 @@
+import hmac
+import json
+from datetime import datetime
+
+from tests.sources.fakes.base import ERROR, SECRET, Fake, iso, route
+from tests.support.samples import SAMPLES, read_json
+
+MODEL = "model.analytics.load"
+ACCOUNT = "/api/v[23]/accounts/1"
+
+
+class DbtCloud(Fake):
+    type, has_tags, subjects = "dbt-cloud", False, (MODEL,)
+    artifacts_saved = True
+
+    def connection(self):
+        return {"url": self.url, "account_id": 1, "token": SECRET, "webhook_secret": SECRET}
+
+    def is_signed(self, authorization):
+        return self.accepts_secret and authorization == f"Token {SECRET}"
+
+    def listing(self, query, items):
+        page = self.page(items, query.get("offset"))[0]
+        return {"data": page, "extra": {"pagination": {"count": len(page), "total_count": len(items)}}}
+
+    def shown(self, run):
+        return {
+            "id": run.id,
+            "job_definition_id": self.job_ids[run.job],
+            "status": run.word(3, 10, 20),
+            "status_message": None,
+            "created_at": str(run.start),
+            "started_at": str(run.start),
+            "finished_at": run.end and str(run.end),
+            "artifacts_saved": bool(run.end) and self.artifacts_saved,
+            "href": f"{self.url}/deploy/1/projects/2/runs/{run.id}/",
+        }
+
+    @route("GET", f"{ACCOUNT}/projects/")
+    def projects(self, query):
+        return self.listing(query, [{"id": 2, "name": "analytics"}])
+
+    @route("GET", f"{ACCOUNT}/projects/2/environments/")
+    def environments(self, query):
+        return self.listing(query, [{"id": 3, "name": "Production"}])
+
+    @route("GET", f"{ACCOUNT}/jobs/")
+    def list_jobs(self, query):
+        jobs = [
+            {"id": self.job_ids[name], "name": name, "project_id": 2, "environment_id": 3}
+            for name in self.jobs
+        ]
+        return self.listing(query, jobs)
+
+    @route("GET", f"{ACCOUNT}/runs/")
+    def list_runs(self, query):
+        if "status" in query:
+            runs = self.select(query, lambda run: not run.end)
+        else:
+            start, end = map(datetime.fromisoformat, json.loads(query["finished_at__range"]))
+            runs = self.select(query, lambda run: run.end and start <= run.end <= end)
+        return self.listing(query, list(map(self.shown, runs)))
+
+    @route("GET", rf"{ACCOUNT}/runs/(\d+)/")
+    def one_run(self, query, run):
+        names = ["Clone git repository", "Invoke dbt with `dbt build`", "Invoke dbt with `dbt docs generate`"]
+        steps = [{"index": index, "name": name} for index, name in enumerate(names, 1)]
+        return {"data": {**self.shown(self.runs[int(run)]), "run_steps": steps}}
+
+    @route("GET", rf"{ACCOUNT}/runs/(\d+)/artifacts/(run_results|manifest).json")
+    def artifact(self, query, run_id, name):
+        run, step = self.runs[int(run_id)], query.get("step", "3")
+        if step == "1" or not self.artifacts_saved:
+            return 404, {"status": {"user_message": "The artifact was not found."}}
+        if name == "manifest":
+            return read_json(SAMPLES / "constructed" / "dbt-manifest.json")
+        status = "success" if step == "3" else run.word("", "success", "error")
+        return {
+            "metadata": {"generated_at": iso(run.end), "invocation_id": f"{run.id}-{step}"},
+            "args": {"which": "generate" if step == "3" else "build"},
+            "results": [{"unique_id": MODEL, "status": status, "message": ERROR}],
+        }
+
+    def webhook(self, run, integration, event="job.run.completed"):
+        names = {"jobName": run.job, "projectName": "analytics", "environmentName": "Production"}
+        body = json.dumps({"eventType": event, "data": {"runId": str(run.id), **names}}).encode()
+        signature = hmac.new(SECRET.encode(), body, "sha256").hexdigest()
+        return integration["webhook_url"], body, {"Authorization": signature}
