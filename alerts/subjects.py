@@ -4,7 +4,8 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
-from django.db.models import QuerySet
+from django.db import models
+from django.db.models import QuerySet, When
 
 from access.gate import visible
 from alerts.models import Alert, Failure
@@ -13,6 +14,7 @@ from alerts.surroundings import Case, Surroundings, survey
 from jobs.models import Job
 from lineage.glance import MAX_EDGES, Glance
 from lineage.models import Edge, Node, Table
+from lineage.models.graph import NodeKind
 from lineage.sight import Reached, Sight, jobs_among, seen, sight_of_user
 from lineage.statements import job_nodes
 from lineage.walking import Direction, numbers, reachable
@@ -48,7 +50,7 @@ class Subject:
         if isinstance(self.row, Job):
             return job_nodes(self.row.pk, direction)
         if isinstance(self.row, Table):
-            return (Node.id_for(self.row.pk),)
+            return (Node.id_for_table(self.row.pk),)
         return self._places.of_all(self.failures, direction)
 
     def nodes(self, direction: Direction) -> QuerySet[Node]:
@@ -64,9 +66,14 @@ class Subject:
 
     def reached(self, direction: Direction) -> Reached:
         own_jobs = {self.row.pk, *(failure.job_id for failure in self.failures)}
-        nodes = seen(self.nodes(direction))
-        jobs = {pk: job for pk, job in jobs_among(nodes, self.sight).items() if pk not in own_jobs}
-        return Reached.of(nodes, jobs)
+        # Nearly all of a large answer is tables with only a name, and those are read in the cheapest way.
+        plain_name = When(kind=NodeKind.TABLE, owners="", then="name")
+        names = dict(self.nodes(direction).values_list("pk", models.Case(plain_name)))
+        rest = seen(Node.objects.filter(pk__in=numbers(pk for pk, name in names.items() if name is None)))
+        jobs = {pk: job for pk, job in jobs_among(rest, self.sight).items() if pk not in own_jobs}
+        reached = Reached.of(rest, jobs)
+        reached.tables |= {pk: name for pk, name in names.items() if name is not None}
+        return reached
 
     def glanced(self) -> Surroundings:
         """Of an alert: what its message says."""
@@ -82,7 +89,7 @@ class Subject:
     def _writers(self) -> list[Job]:
         if not isinstance(self.row, Table):
             return []
-        edges = Edge.objects.filter(target=Node.id_for(self.row.pk))
+        edges = Edge.objects.filter(target=Node.id_for_table(self.row.pk))
         return list(self.sight(Job).filter(pk__in=edges.values("source__job")))
 
     @cached_property

@@ -97,7 +97,9 @@ def _walks(cases: Sequence[Case], glance: Glance) -> list[_Walk]:
     for case in cases:
         starts = places.of_all(case.failures, "downstream")
         hurt = below.around(starts, limit)
-        breached = {Node.id_for(each.measured_table_id) for each in case.failures if each.job_id is None}
+        breached = {
+            Node.id_for_table(each.measured_table_id) for each in case.failures if each.job_id is None
+        }
         walks.append(
             _Walk(
                 [node for node in hurt if node not in breached],

@@ -56,7 +56,7 @@ def known_tables(names: Iterable[TableName]) -> dict[TableName, Table]:
 
 
 def node_of(table: Table) -> Node:
-    return Node(id=Node.id_for(table.pk), kind=NodeKind.TABLE.value, table=table, name=table.full_name)
+    return Node(id=Node.id_for_table(table.pk), kind=NodeKind.TABLE.value, table=table, name=table.full_name)
 
 
 class _Catalogue:
@@ -91,14 +91,14 @@ class _Catalogue:
         upsert(tables, ["warehouse", "database", "schema", "name", "is_reported", "is_ambiguous"])
         upsert([node_of(table) for table in tables], ["name"])
         for table, ambiguous in self.contested:
-            old, new = Node.id_for(table.pk), Node.id_for(ambiguous.pk)
+            old, new = Node.id_for_table(table.pk), Node.id_for_table(ambiguous.pk)
             Edge.objects.filter(source=old, source_is_guessed=True).update(source=new)
             Edge.objects.filter(target=old, target_is_guessed=True).update(target=new)
 
     @cached_property
     def _guessed(self) -> set[int]:
         """The nodes that some edge reached by a name with no warehouse."""
-        nodes = [Node.id_for(table.pk) for tables in self.namesakes.values() for table in tables]
+        nodes = [Node.id_for_table(table.pk) for tables in self.namesakes.values() for table in tables]
         read = Edge.objects.filter(source__in=nodes, source_is_guessed=True).values_list("source", flat=True)
         return set(read.union(Edge.objects.filter(target__in=nodes, target_is_guessed=True).values("target")))
 
@@ -156,7 +156,7 @@ class _Catalogue:
         ):
             waiting.warehouse_id, waiting.is_ambiguous = name.warehouse_id, False
             return self._spell(waiting, name)
-        if len(rivals) == 1 and Node.id_for(rivals[0].pk) in self._guessed:
+        if len(rivals) == 1 and Node.id_for_table(rivals[0].pk) in self._guessed:
             waiting = waiting or self._add(name._replace(warehouse_id=None))
             self.contested.append((rivals[0], waiting))
         if waiting and rivals:

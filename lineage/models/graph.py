@@ -1,4 +1,5 @@
 from hashlib import blake2b
+from uuid import UUID
 
 from django.db import models
 from django.db.models import Exists, OuterRef, Q
@@ -49,6 +50,15 @@ class Node(Guarded):
     def id_for(*parts: object) -> int:
         name = "\0".join(map(str, parts)).encode(errors="replace")
         return int.from_bytes(blake2b(name, digest_size=8).digest()) >> 1
+
+    @classmethod
+    def id_for_table(cls, table_id: UUID) -> int:
+        """Begins with the second in which the table's id was made.
+
+        Tables made together are mostly neighbours, and keeping them together in the indexes halves a long walk.
+        """
+        second = table_id.int >> 90 & 0xFFFF
+        return second << 47 | cls.id_for(table_id) >> 16
 
     @classmethod
     def reach(cls, scope: Scope, action: str) -> Q:
