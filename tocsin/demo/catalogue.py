@@ -87,7 +87,7 @@ PIPELINES = [
     ),
     Pipeline(
         "campaign_attribution", "Credits orders to campaigns.", daily(5), 33, (SILVER, GROWTH),
-        "join_touchpoints score publish", "raw:marketing.ad_spend analytics:marts.fct_orders", "analytics:growth.attribution",
+        "join_touchpoints score publish", writes="analytics:growth.attribution",
     ),
     Pipeline(
         "support_tickets_sync", "Mirrors the help desk.", every(6, 2), 5, (PLATFORM,),
@@ -120,3 +120,10 @@ PIPELINES = [
         "analytics:ml.recommendations", DATABRICKS,
     ),
 ]  # fmt: skip
+
+# What campaign_attribution reads is known only from its query's tag.
+TAGGED_QUERY = """
+INSERT INTO analytics.growth.attribution /* {"dag_id": "campaign_attribution", "task_id": "publish"} */
+SELECT campaign, sum(spend), count(order_id)
+FROM raw.marketing.ad_spend JOIN analytics.marts.fct_orders USING (campaign) GROUP BY campaign
+"""

@@ -25,6 +25,8 @@ MODELS = {
     "fct_revenue": ("finance", "stg_orders stg_payments"),
     "revenue_by_month": ("finance", "fct_revenue"),
 }
+SCHEMAS = {model: "staging" if model.startswith("stg_") else "marts" for model in MODELS}
+DBT_TABLES = [f"analytics:{schema}.{model}" for model, schema in SCHEMAS.items()]
 TESTS = {
     "unique_fct_orders_order_id": "fct_orders",
     "not_null_fct_orders_customer_id": "fct_orders",
@@ -80,7 +82,7 @@ def _manifest() -> dict[str, Any]:
     nodes = {
         name: {
             "database": "analytics",
-            "schema": "staging" if name.startswith("stg_") else "marts",
+            "schema": SCHEMAS[name],
             "group": group,
         }
         for name, (group, _) in MODELS.items()

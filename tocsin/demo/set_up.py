@@ -6,6 +6,7 @@ from access.models import User
 from tocsin.demo.catalogue import AIRFLOW, DATABRICKS, DBT, FINANCE, GOLD, PIPELINES, SILVER, WAREHOUSE
 from tocsin.demo.stage import Stage
 
+SUBSCRIBED_JOB = "revenue_export"
 RUNBOOKS = "https://wiki.example.com/runbooks"
 AUDIENCES = {
     "Platform pager": [("pagerduty", "0" * 32)],
@@ -40,14 +41,10 @@ def set_up(stage: Stage) -> None:
     stage.create("slas/", job=stage.job_id("inventory_snapshot"), max_duration_minutes=60)
     stage.create("slas/", job=stage.job_id("revenue_export"), cron="0 6 * * *", finish_by="07:00")
     stage.call("admin", "PATCH", "settings/", {"model_notifications": ["warning", "fails"]})
-    stage.create("subscriptions/", report="fail", jobs=[stage.job_id("revenue_export")], channels=["email"])
-    stage.create(
-        "subscriptions/",
-        who="analyst",
-        report="success",
-        jobs=[stage.job_id("revenue_export")],
-        channels=["email"],
-    )
+    for who, report in (("admin", "fail"), ("analyst", "success")):
+        stage.create(
+            "subscriptions/", who=who, report=report, jobs=[stage.job_id(SUBSCRIBED_JOB)], channels=["email"]
+        )
 
 
 def _add_people(stage: Stage) -> None:

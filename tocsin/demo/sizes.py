@@ -5,7 +5,8 @@ from random import Random
 from typing import Any
 
 from pipeline.volume import run_due_rules
-from tocsin.demo.catalogue import WAREHOUSE
+from tocsin.demo.catalogue import PIPELINES, WAREHOUSE
+from tocsin.demo.dbt_project import DBT_TABLES
 from tocsin.demo.stage import Stage
 
 MEASURED_EVERY_HOURS = 6
@@ -19,16 +20,22 @@ TABLES = {
     "analytics:web.sessions": (48_300_000, 21_000),
 }
 BYTES_A_ROW = 180
+OTHER_TABLES = [
+    *(table for pipeline in PIPELINES for table in pipeline.writes.split() if table not in TABLES),
+    *DBT_TABLES,
+]
 
 
 class Sizes:
     def __init__(self, stage: Stage, random: Random) -> None:
         self.stage, self.random = stage, random
         self.rows = {table: rows for table, (rows, _) in TABLES.items()}
+        self.rows |= {table: random.randrange(5_000, 900_000) for table in OTHER_TABLES}
 
     def grow(self, tables: list[str]) -> None:
-        for table in filter(TABLES.__contains__, tables):
-            self.rows[table] += round(TABLES[table][1] * self.random.uniform(0.7, 1.3))
+        for table in tables:
+            usual = TABLES[table][1] if table in TABLES else self.rows[table] / 500
+            self.rows[table] += round(usual * self.random.uniform(0.7, 1.3))
 
     def report(self) -> None:
         events = []

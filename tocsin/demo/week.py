@@ -11,10 +11,10 @@ from django.utils import timezone
 
 from access.models import Key, User
 from pipeline.clock.slas import watch_durations
-from tocsin.demo.catalogue import DBT, GOLD, PIPELINES, Pipeline, daily
-from tocsin.demo.dbt_project import artifacts
+from tocsin.demo.catalogue import DBT, GOLD, PIPELINES, TAGGED_QUERY, WAREHOUSE, Pipeline, daily
+from tocsin.demo.dbt_project import DBT_TABLES, artifacts
 from tocsin.demo.incidents import INCIDENTS, Incident
-from tocsin.demo.set_up import set_up
+from tocsin.demo.set_up import SUBSCRIBED_JOB, set_up
 from tocsin.demo.sizes import MEASURED_EVERY_HOURS, Sizes, add_volume_rules
 from tocsin.demo.stage import Stage
 
@@ -49,6 +49,8 @@ class Week:
         for step in range(7 * 24 // MEASURED_EVERY_HOURS + 1):
             yield self.start + step * MEASURED_EVERY_HOURS * HOUR, self.sizes.report
         yield self.end - 13 * HOUR, self._silence
+        queries = {"events": [{"query_text": TAGGED_QUERY}]}
+        yield self.end - HOUR, partial(self.stage.call, WAREHOUSE, "POST", "/ingest/v1/querylogs", queries)
         yield self.end, self.stage.settle
 
     def _runs(self, pipeline: Pipeline) -> Iterator[Cue]:
@@ -57,7 +59,7 @@ class Week:
             incidents = self._incidents(pipeline.name, due + pipeline.minutes * MINUTE * 1.3)
             event, ended = self._run_event(pipeline, due, incidents[0] if incidents else None)
             yield ended, partial(self._report, pipeline, event)
-            if incidents or had_failed:
+            if incidents or had_failed or pipeline.name == SUBSCRIBED_JOB:
                 yield ended, self.stage.settle
             if incidents and incidents[0].status == "slow":
                 yield ended, watch_durations
@@ -99,6 +101,7 @@ class Week:
             body = {"job": DBT_JOB, "environment": "prod", "tags": [GOLD], **files}
             yield ended, partial(self.stage.call, DBT, "POST", "/ingest/v1/dbt/artifacts", body)
             yield ended, self.stage.settle
+            yield ended, partial(self.sizes.grow, DBT_TABLES)
             yield from self._aftermath(incidents, ended)
 
     def _aftermath(self, incidents: list[Incident], failed_at: datetime) -> Iterator[Cue]:
