@@ -9,7 +9,7 @@ from benchmarks.harness import SMALL, admin_driver, load_django, print_table, se
 
 JOBS, MONITORS, RUNS_A_JOB = (5000, 200, 10) if SMALL else (50_000, 2000, 100)
 PATHS = [
-    "/", "/alerts/", "/alerts/{alert}/", "/failures/", "/jobs/", "/jobs/?q=job-4", "/jobs/?uncovered=on", "/jobs/{job}/",
+    "/", "/alerts/", "/alerts/{alert}/", "/failures/", "/jobs/", "/jobs/?q=job-4", "/jobs/?coverage=uncovered", "/jobs/{job}/",
     "/monitors/", "/monitors/{monitor}/", "/monitors/{monitor}/edit/", "/monitors/add/job/", "/insights/", "/integrations/",
     "/integrations/{integration}/", "/audiences/", "/subscriptions/", "/silences/", "/owners/", "/api/v1/jobs/",
     "/api/v1/runs/", "/api/v1/failures/", "/api/v1/alerts/", "/api/v1/monitors/",
