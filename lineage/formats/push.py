@@ -32,8 +32,8 @@ def declared_by(asset: JobAsset, job: Job) -> list[Statement]:
     upstream = asset.schedule and asset.schedule.upstream_job_source_ids
     parts: dict[str, list[Flow]] = {"upstream": [(sibling(other), own, "") for other in upstream or ()]}
     for task, holder in holders.items():
-        parts[f"inputs/{task}"] = through_job(job.pk, task, _refs(holder.inputs), ())
-        parts[f"outputs/{task}"] = through_job(job.pk, task, (), _refs(holder.outputs))
+        parts[f"inputs/{task}"] = through_job(job.pk, task, refs_of(holder.inputs), ())
+        parts[f"outputs/{task}"] = through_job(job.pk, task, (), refs_of(holder.outputs))
         parts[f"triggers/{task}"] = [
             (own, sibling(other), task) for other in holder.triggered_job_source_ids or ()
         ]
@@ -54,12 +54,12 @@ def observed_in(event: RunEvent, job: Job) -> list[Statement]:
         flow
         for task, holder in holders
         if holder.inputs or holder.outputs
-        for flow in through_job(job.pk, task, _refs(holder.inputs), _refs(holder.outputs))
+        for flow in through_job(job.pk, task, refs_of(holder.inputs), refs_of(holder.outputs))
     ]
     return [Statement(Origin.RUN.value, job.pk).connect({"": flows})] if flows else []
 
 
-def _refs(assets: Iterable[AssetRef] | None) -> list[Ref]:
+def refs_of(assets: Iterable[AssetRef] | None) -> list[Ref]:
     return [_ref(asset) for asset in assets or ()]
 
 

@@ -3,6 +3,7 @@
 from django.http import HttpRequest, HttpResponse
 from django.urls import path
 
+from lineage.formats.bi import PushedBi
 from lineage.formats.push import PushedLineage
 from lineage.formats.querylogs import PushedQueries
 from pipeline.inbox import accept_all
@@ -20,6 +21,13 @@ def table_lineage(request: HttpRequest) -> HttpResponse:
 
 
 @intake
+def bi_assets(request: HttpRequest) -> HttpResponse:
+    pusher, pushed = pusher_of(request), parse(PushedBi, read_body(request))
+    queue(pushed.statements(pusher.warehouse(named_in(pushed))))
+    return accepted()
+
+
+@intake
 def query_logs(request: HttpRequest) -> HttpResponse:
     pusher = pusher_of(request)
     pushed = parse(PushedQueries, read_body(request))
@@ -30,6 +38,7 @@ def query_logs(request: HttpRequest) -> HttpResponse:
 
 
 urlpatterns = [
+    path("ingest/v1/bi/metadata", bi_assets),
     path("ingest/v1/lineage", table_lineage),
     path("ingest/v1/querylogs", query_logs),
 ]
