@@ -16,7 +16,7 @@ from access.models import Team, User
 @contextmanager
 def no_escalation(user: Any, row: Model) -> Iterator[None]:
     """Wraps changing or deleting a user, team or role, and undoes a change that oversteps."""
-    before = scope_of(user)
+    before, managed_myself = scope_of(user), may(user, "change", user)
     with transaction.atomic():
         _require_no_more(user, row)
         yield
@@ -24,9 +24,7 @@ def no_escalation(user: Any, row: Model) -> Iterator[None]:
         myself = User.objects.filter(pk=user.pk, is_active=True).first()
         if myself is None:
             raise PermissionDenied("You cannot delete or deactivate yourself.")
-        if myself.is_superuser != user.is_superuser or (
-            may(user, "change", User) and not may(myself, "change", User)
-        ):
+        if myself.is_superuser != user.is_superuser or (managed_myself and not may(myself, "change", myself)):
             raise PermissionDenied("You cannot take away your own administration. Ask another admin.")
         if scope_of(myself).permissions - before.permissions:
             raise PermissionDenied("You cannot add to your own permissions.")
