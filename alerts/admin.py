@@ -1,7 +1,7 @@
 from django.contrib import admin
 
 from access.admin.base import GatedAdmin, RecordAdmin
-from alerts.models import Alert, AlertEvent, AlertFailure, AlertMonitor, AlertOrigin, Failure, FoldedAlert, Silence, Storm
+from alerts.models import Alert, AlertEvent, AlertFailure, AlertMonitor, AlertOrigin, DbtGroup, Failure, OwnerPreference, UnownedFailure, FoldedAlert, Silence, Storm
 
 
 @admin.register(Alert)
@@ -20,5 +20,8 @@ class FailureAdmin(RecordAdmin):
 
 admin.site.register(AlertEvent, RecordAdmin, list_display=("at", "kind"))
 admin.site.register([AlertFailure, AlertMonitor, AlertOrigin], RecordAdmin, list_display=("id", "alert"))
+admin.site.register(DbtGroup, RecordAdmin, list_display=("name", "job", "is_sound", "seen_at"))
+admin.site.register(OwnerPreference, RecordAdmin, list_display=("address", "muted"))
+admin.site.register(UnownedFailure, RecordAdmin, list_display=("subject", "job", "seen_at"))
 admin.site.register(Silence, GatedAdmin, list_display=("reason", "starts_at", "ends_at"))
 admin.site.register([Storm, FoldedAlert], RecordAdmin)

@@ -1,7 +1,7 @@
 from django.contrib import admin
 
 from access.admin.base import GatedAdmin, RecordAdmin
-from jobs.models import Integration, Job, JobTag, Run, Step, Task
+from jobs.models import Integration, Job, JobTag, Run, Sla, Step, Task
 
 
 @admin.register(Integration)
@@ -23,6 +23,7 @@ class JobAdmin(RecordAdmin):
 
 
 admin.site.register(JobTag, RecordAdmin, list_display=("tag", "job"))
+admin.site.register(Sla, RecordAdmin, list_display=("job", "cron", "interval_minutes", "check_at"))
 admin.site.register(Task, RecordAdmin, list_display=("source_id", "job"))
 admin.site.register(Run, RecordAdmin, list_display=("source_id", "job", "status", "started_at"))
 admin.site.register(Step, RecordAdmin, list_display=("source_id", "kind", "status", "ended_at"))
