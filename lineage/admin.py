@@ -10,7 +10,7 @@ from access.gate import visible
 from access.models import Domain
 from access.pages.fields import ListField
 from jobs.models import Integration, Job
-from lineage.models import Edge, Node, Table, Warehouse
+from lineage.models import DbtLink, Edge, Node, Table, Warehouse
 from lineage.models.check import Check
 
 MEMBERS: dict[str, Any] = {
@@ -71,6 +71,12 @@ class WarehouseAdmin(GatedAdmin):
     filter_horizontal = ("domains",)
     list_display = ("name", "type")
     ordering = search_fields = ("name",)
+
+
+@admin.register(DbtLink)
+class DbtLinkAdmin(GatedAdmin):
+    editable = list_display = ("warehouse", "integration")
+    can_add = can_delete = True
 
 
 admin.site.register(Table, RecordAdmin, search_fields=("name", "schema", "database"))

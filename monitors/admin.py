@@ -6,7 +6,7 @@ from django.http import HttpRequest
 
 from access.admin.base import GatedAdmin, RecordAdmin
 from monitors.editing import delete_monitor, save_monitor
-from monitors.models import Monitor, MonitorAudience
+from monitors.models import Monitor, MonitorAudience, Namespace
 
 
 class MonitorForm(forms.ModelForm):
@@ -47,6 +47,7 @@ class MonitorAdmin(GatedAdmin):
         delete_monitor(request.user, obj)
 
 
+admin.site.register(Namespace, RecordAdmin, list_display=("name", "domain", "updated_at"))
 admin.site.register(
     MonitorAudience, RecordAdmin, list_display=("monitor", "audience", "escalate_after_minutes")
 )
