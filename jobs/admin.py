@@ -2,6 +2,7 @@ from django.contrib import admin
 
 from access.admin.base import GatedAdmin, RecordAdmin
 from jobs.models import Integration, Job, JobTag, Run, Sla, Step, Task
+from jobs.models.source_state import Cue, GuessedAttempts, SourceState
 
 
 @admin.register(Integration)
@@ -27,3 +28,4 @@ admin.site.register(Sla, RecordAdmin, list_display=("job", "cron", "interval_min
 admin.site.register(Task, RecordAdmin, list_display=("source_id", "job"))
 admin.site.register(Run, RecordAdmin, list_display=("source_id", "job", "status", "started_at"))
 admin.site.register(Step, RecordAdmin, list_display=("source_id", "kind", "status", "ended_at"))
+admin.site.register([Cue, GuessedAttempts, SourceState], RecordAdmin, list_display=("id", "integration"))

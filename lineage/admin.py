@@ -12,6 +12,8 @@ from access.pages.fields import ListField
 from jobs.models import Integration, Job
 from lineage.models import DbtLink, Edge, Node, Table, Warehouse
 from lineage.models.check import Check
+from lineage.models.measurement import Measurement
+from lineage.models.querylog import QueryLog, QueryTally
 
 MEMBERS: dict[str, Any] = {
     "integrations": Integration,
@@ -81,4 +83,9 @@ class DbtLinkAdmin(GatedAdmin):
 
 admin.site.register(Table, RecordAdmin, search_fields=("name", "schema", "database"))
 admin.site.register([Node, Edge], RecordAdmin, list_display=("id",))
-admin.site.register(Check, RecordAdmin, list_display=("checked_at", "name", "outcome"), ordering=("-checked_at",))
+admin.site.register(
+    Check, RecordAdmin, list_display=("checked_at", "name", "outcome"), ordering=("-checked_at",)
+)
+admin.site.register(Measurement, RecordAdmin, list_display=("table", "at", "rows", "bytes"))
+admin.site.register(QueryLog, RecordAdmin, list_display=("warehouse", "is_enabled", "collected_at"))
+admin.site.register(QueryTally, RecordAdmin, list_display=("warehouse", "outcome", "count", "last_seen_at"))

@@ -6,7 +6,7 @@ from django.http import HttpRequest
 
 from access.admin.base import GatedAdmin, RecordAdmin
 from monitors.editing import delete_monitor, save_monitor
-from monitors.models import Monitor, MonitorAudience, Namespace
+from monitors.models import Monitor, MonitorAudience, Namespace, VolumeResult, VolumeRule
 
 
 class MonitorForm(forms.ModelForm):
@@ -51,3 +51,5 @@ admin.site.register(Namespace, RecordAdmin, list_display=("name", "domain", "upd
 admin.site.register(
     MonitorAudience, RecordAdmin, list_display=("monitor", "audience", "escalate_after_minutes")
 )
+admin.site.register(VolumeRule, RecordAdmin, list_display=("monitor", "state", "last_run_at"))
+admin.site.register(VolumeResult, RecordAdmin, list_display=("table", "state", "since"))

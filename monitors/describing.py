@@ -11,8 +11,8 @@ from monitors.selection import Grouping, JobFilter, JobRef, Selection, TableFilt
 OUT_OF_SIGHT = "A job that is gone or outside your domains"
 GROUPINGS = {
     "": (
-        "One alert for each job",
-        "Failures join the job's open alert until it closes. Monitors on this option share that alert.",
+        "One alert for each job or table",
+        "Failures join its open alert until that closes. Monitors on this option share the alert.",
     ),
     "group_into_open_alert": (
         "One alert for this monitor",

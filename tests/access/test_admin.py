@@ -11,7 +11,8 @@ from access.models import Domain, Guarded, User
 from jobs.models import Job
 from monitors.models import Monitor
 from tests.support.driver import run_event
-from tests.support.pages import client_of, form_values
+from tests.support.forms import form_values
+from tests.support.pages import browsing
 
 
 def submit(client, url, **values):
@@ -70,7 +71,7 @@ def test_a_grant_adds_one_object_until_it_is_revoked(api, etl, admin_client):
     outsider, url = api.user("viewer"), f"/admin/monitors/monitor/{shared['id']}/grants/"
     admin_client.post(url, {"user": outsider.account["id"], "actions": ["change", "publish"]})
     assert [monitor["id"] for monitor in outsider.list("monitors/")] == [shared["id"]]
-    submit(client_of(outsider), f"/monitors/{shared['id']}/edit/", notes="by a grant")
+    submit(browsing(outsider), f"/monitors/{shared['id']}/edit/", notes="by a grant")
     assert Monitor.objects.get(pk=shared["id"]).notes == "by a grant"
     assert api.list(f"grants/monitors/{shared['id']}/") == [
         {"user": outsider.account["id"], "actions": ["change", "publish", "view"]}
@@ -96,7 +97,7 @@ def test_a_grant_dies_with_its_object(api, etl):
 def test_an_admin_of_one_domain_cannot_widen_it(api, etl):
     domain = api.create("domains/", name="own", integrations=[etl["id"]])
     local = api.user("admin", domains=[domain["id"]])
-    client, me = client_of(local), local.account["id"]
+    client, me = browsing(local), local.account["id"]
     monitor = local.monitor(etl, domain=domain["id"])
     assert client.post(f"/admin/access/user/{me}/change/", {"all_domains": "on"}).status_code == 403
     assert client.post(f"/admin/access/domain/{domain['id']}/change/", {"tags": "more"}).status_code == 403
@@ -126,8 +127,8 @@ def test_someone_who_manages_users_cannot_hand_out_more_than_they_hold(api, admi
 def test_only_a_superuser_makes_one_and_no_admin_locks_themselves_out(api):
     other = api.user("admin", all_domains=True)
     url = f"/admin/access/user/{other.account['id']}/"
-    assert submit(client_of(other), f"{url}change/", is_superuser="on").status_code == 403
-    assert client_of(other).post(f"{url}delete/", {"post": "yes"}).status_code == 403
+    assert submit(browsing(other), f"{url}change/", is_superuser="on").status_code == 403
+    assert browsing(other).post(f"{url}delete/", {"post": "yes"}).status_code == 403
     for change in ({"is_active": False}, {"role": "viewer"}, {"all_domains": False}):
         other.expect(403, "PATCH", f"users/{other.account['id']}/", change)
 

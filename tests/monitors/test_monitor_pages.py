@@ -10,7 +10,8 @@ from django.utils import timezone
 from jobs.models import Integration, Job
 from monitors.models import Monitor
 from tests.support.driver import run_event
-from tests.support.pages import client_of, form_values
+from tests.support.forms import form_values
+from tests.support.pages import browsing
 
 ADD = "/monitors/add/job/"
 
@@ -195,7 +196,7 @@ def test_two_editors_get_a_conflict(api, etl, admin_client):
 
 
 def test_a_responder_saves_drafts_only(api, etl):
-    client = client_of(api.user("responder", all_domains=True))
+    client = browsing(api.user("responder", all_domains=True))
     form = Form(client)
     assert "drafts only" in form.submit(name="Mine").text
     form.submit(draft="")
@@ -205,7 +206,7 @@ def test_a_responder_saves_drafts_only(api, etl):
 
 def test_a_domain_bounds_the_picker_and_hand_posted_ids(api, jobs):
     gold = api.create("domains/", name="gold", tags=["tier:gold"])
-    form = Form(client_of(api.user("editor", domains=[gold["id"]]))).do("scope", "some")
+    form = Form(browsing(api.user("editor", domains=[gold["id"]]))).do("scope", "some")
     assert form.listed("available") == ["billing", "orders"]
     assert "There is no such job." in form.do("check", jobs["scratch"]).reply.text
     reply = form.submit(name="Sly", selection=json.dumps({"jobs": [{"id": jobs["scratch"]}]}))
