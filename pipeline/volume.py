@@ -28,7 +28,7 @@ UNPLACED = Outcome(
 
 def queue_due_rules() -> None:
     now = timezone.now()
-    due = set(_due(now).values_list("warehouse", flat=True).distinct())
+    due: set[UUID | None] = set(_due(now).values_list("warehouse", flat=True).distinct())
     if None in due and not waiting_pushes().exists():
         due |= _place(_load(None, now), now)
     idle = Warehouse.objects.filter(Q(busy_until=None) | Q(busy_until__lt=now))
@@ -96,7 +96,7 @@ def _place(runs: Runs, now: datetime) -> set[UUID | None]:
 
 
 def _outside_their_domains(runs: Runs) -> set[VolumeResult]:
-    by_domain = defaultdict(list)
+    by_domain: dict[UUID, list[VolumeResult]] = defaultdict(list)
     for rule, results in runs.items():
         if rule.monitor.domain_id:
             by_domain[rule.monitor.domain_id] += results

@@ -54,7 +54,7 @@ class WarehousePage(DetailPage):
 
 class WarehouseForm(forms.Form):
     name = forms.CharField(max_length=200)
-    domains = forms.ModelMultipleChoiceField(
+    domains: Any = forms.ModelMultipleChoiceField(
         None,
         required=False,
         widget=forms.CheckboxSelectMultiple,

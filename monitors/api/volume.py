@@ -8,7 +8,7 @@ from rest_framework import serializers
 
 from access.validation import validated
 from monitors.models import Monitor
-from monitors.models.volume import VolumeResult, VolumeRule
+from monitors.models.volume import VolumeResult
 from monitors.volume.editing import spec_of
 from monitors.volume.spec import VolumeSpec
 
@@ -17,7 +17,7 @@ WITH_VOLUME = ("volume__warehouse", Prefetch("volume__results", VolumeResult.obj
 
 @extend_schema_field(VolumeSpec)  # type: ignore[arg-type]
 class VolumeField(serializers.JSONField):
-    def to_representation(self, rule: VolumeRule) -> dict[str, Any]:
+    def to_representation(self, rule: Any) -> Any:
         return spec_of(rule)
 
 

@@ -36,7 +36,7 @@ class TablesField(forms.CharField):
 
 
 class PreviewForm(RuleFields):
-    warehouse = forms.ModelChoiceField(None, empty_label=None)
+    warehouse: Any = forms.ModelChoiceField(None, empty_label=None)
     tables = TablesField(
         widget=forms.Textarea({"rows": 2, "placeholder": "database:schema.table", "spellcheck": "false"}),
         help_text="One to a line. Each is judged on its own.",
@@ -120,7 +120,7 @@ class Preview(Gated):
         form.offer_warehouses(request.user)
         form.is_valid()
         values, now = form.cleaned_data, timezone.now()
-        needed = {"OUTSIDE_RANGE": LIMITS[1:3]}.get(values.get("operator", ""), LIMITS[:1])
+        needed: tuple[str, ...] = LIMITS[1:3] if values.get("operator") == "OUTSIDE_RANGE" else LIMITS[:1]
         needed = {"advanced": LIMITS[3:], "unchanged": ()}.get(values.get("kind", ""), needed)
         typed = [values.get(name) is not None for name in needed]
         is_bare = not (any(typed) if values.get("kind") == "advanced" else all(typed))

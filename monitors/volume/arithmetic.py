@@ -46,7 +46,7 @@ class Buffer(NamedTuple):
     is_percentage: bool = False
 
     def around(self, baseline: Number) -> Number:
-        return Fraction(self.amount * abs(baseline), 100) if self.is_percentage else self.amount
+        return Fraction(self.amount * max(baseline, -baseline), 100) if self.is_percentage else self.amount
 
 
 class Judgement(NamedTuple):

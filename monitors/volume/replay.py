@@ -95,7 +95,9 @@ def _usual(values: list[float]) -> tuple[int, int]:
 def _buffers(rule: Comparison, runs: list[Judgement]) -> dict[str, int]:
     proposed = {}
     for key, buffer, sign in (("min_buffer_value", rule.below, -1), ("max_buffer_value", rule.above, 1)):
-        scales = [abs(run.baseline or 0) / 100 if buffer and buffer.is_percentage else 1 for run in runs]
+        scales = [
+            abs(float(run.baseline or 0)) / 100 if buffer and buffer.is_percentage else 1 for run in runs
+        ]
         strays = [
             float(sign * ((run.value or 0) - (run.baseline or 0)) / scale)
             for run, scale in zip(runs, scales, strict=True)

@@ -74,7 +74,7 @@ def describe_result(rule: Comparison, unit: str, result: Judgement) -> str:
         return f"has {counted(value, unit)}; {expected}"
     if value < 0 or (result.lower or 0) < 0 or (result.upper or 0) < 0:
         expected = expected.replace("expected", "expected growth of")
-    text = f"{'shrank' if value < 0 else 'grew'} by {counted(abs(value), unit)} {_period(rule)}; {expected}"
+    text = f"{'shrank' if value < 0 else 'grew'} by {counted(max(value, -value), unit)} {_period(rule)}; {expected}"
     if result.baseline is not None:
         text += f", from a baseline of {number(result.baseline)}, {_baseline(rule)}"
     if result.missing:

@@ -51,7 +51,7 @@ class PushedTables(Envelope):
 
 def store_pushed(entry: Entry, pushed: PushedTables) -> None:
     """A pushed size has no time of its own, so it takes that of its arrival."""
-    warehouse = Warehouse.objects.filter(pk=entry.source_id).first()
+    warehouse = Warehouse.objects.filter(pk=str(entry.source_id)).first()
     if warehouse is None:
         raise LookupError("Its warehouse has been deleted.")
     assets = [event.relational_asset for event in pushed.events]
