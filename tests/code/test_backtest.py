@@ -208,3 +208,10 @@ def test_the_command_needs_no_secrets_for_a_declared_audience(project, history, 
     audience = {"name": "new", "recipients": [{"channel": "slack", "target": "${UNSET_HOOK}"}]}
     project.declare(job=[entry(audiences=["new"])], audiences=[audience])
     assert "4 messages to new" in project.run("backtest", "monitors.yml")
+
+
+def test_the_form_shows_it_and_waits_for_a_complete_selection(admin_client, airflow, history):
+    assert "/monitors/backtest/" in admin_client.get("/monitors/add/job/").text
+    assert "Once the form is filled in" in admin_client.post("/monitors/backtest/").text
+    form = {"integration": airflow["id"], "selection": '{"all_jobs": true}', "conditions": "etl_job_failure"}
+    assert "4 failures, 3 alerts, no audience" in admin_client.post("/monitors/backtest/", form).text

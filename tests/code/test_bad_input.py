@@ -83,6 +83,7 @@ def set_up(api, airflow):
         ("name: nightly", "name: !!python/name:os.system", "b.yml:3: The tag"),
         ("name: nightly", "name: a\n      name: b", "b.yml:4: The key 'name' is given twice."),
         ("      audiences:", "\taudiences:", "b.yml:13: This is not valid YAML"),
+        ("    audiences:", "\taudiences:", "Replace the tab"),
         (
             "montecarlo:",
             "monte_carlo:",

@@ -12,6 +12,7 @@ import click
 import yaml
 
 MAX_BYTES, MAX_DEPTH = 8 * 2**20, 30
+_UNSEEN = {b"\t": "tab", "\xa0".encode(): "no-break space"}
 _MERGE, _NULL = "tag:yaml.org,2002:merge", "tag:yaml.org,2002:null"
 
 
@@ -28,13 +29,7 @@ class YamlFile:
         except OSError as error:
             raise click.ClickException(f"{name} cannot be read: {error.strerror}.") from None
         except yaml.MarkedYAMLError as error:
-            began = (
-                f" ({error.context} from line {error.context_mark.line + 1})" if error.context_mark else ""
-            )
-            line = error.problem_mark.line + 1 if error.problem_mark else 1
-            raise click.ClickException(
-                f"{name}:{line}: This is not valid YAML: {error.problem}{began}."
-            ) from None
+            raise click.ClickException(f"{name}:{_explained(error, text)}") from None
         except yaml.reader.ReaderError as error:
             line = text.count(b"\n", 0, error.position) + 1
             raise click.ClickException(
@@ -102,3 +97,11 @@ class YamlFile:
                 raise self.error(event, f"This is nested more than {MAX_DEPTH} levels deep.")
             if getattr(event, "anchor", None) and not isinstance(event, yaml.AliasEvent):
                 self.anchor_lines.add(event.start_mark.line)
+
+
+def _explained(error: yaml.MarkedYAMLError, text: bytes) -> str:
+    line = error.problem_mark.line + 1 if error.problem_mark else 1
+    began = f" ({error.context} from line {error.context_mark.line + 1})" if error.context_mark else ""
+    nearby = b"".join(text.splitlines()[max(line - 2, 0) : line])
+    unseen = "".join(f" Replace the {name} with a space." for mark, name in _UNSEEN.items() if mark in nearby)
+    return f"{line}: This is not valid YAML: {error.problem}{began}.{unseen}"
