@@ -21,6 +21,7 @@ FOLLOWERS: list[str] = [
 DUTIES: dict[str, float] = {
     "access.grants.drop_orphans": 60,
     "alerts.ledger.announce_due": 1,
+    "alerts.ledger.close_orphans": 30,
     "alerts.storms.updating.update_storms": 4,
     "audiences.fallback.tell_of_trouble": 4,
     "audiences.outbox.follow_clock_back": 30,
