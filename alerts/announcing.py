@@ -130,7 +130,7 @@ class _Round:
             self._notice(route.fingerprint, listener, "news", troubles)
         elif news:
             self._notice(route.fingerprint, listener, "news", news)
-        self._plan_reminder(policy, self.now)
+        self._plan_reminder(watch, self.now)
 
     def _update(
         self,
@@ -145,12 +145,12 @@ class _Round:
         quiet_for = self.now - listener.told_at
         is_time = quiet_for >= (REPEAT_AFTER if watch.status == "open" else REPEAT_AFTER_ACKNOWLEDGED)
         repeats = [trouble for pk, trouble, forced in cues.repeats if pk == policy.id and (forced or is_time)]
-        if quiet_for >= _reminder_period(policy):
+        if 0 < watch.remind_every <= quiet_for:
             repeats = self._audible(policy, watch.troubles.values())
             if repeats:
-                self._plan_reminder(policy, self.now)
+                self._plan_reminder(watch, self.now)
         else:
-            self._plan_reminder(policy, listener.told_at)
+            self._plan_reminder(watch, listener.told_at)
         told: tuple[tuple[Reason, list[Trouble]], ...] = (
             ("news", news),
             ("reminder", repeats),
@@ -195,9 +195,9 @@ class _Round:
                 audible.append(trouble)
         return audible
 
-    def _plan_reminder(self, policy: Policy, told_at: float) -> None:
-        if (period := _reminder_period(policy)) < float("inf"):
-            self.due.append(told_at + period)
+    def _plan_reminder(self, watch: Watch, told_at: float) -> None:
+        if watch.remind_every:
+            self.due.append(told_at + watch.remind_every)
 
     def _notice(
         self, fingerprint: str, listener: Listener, reason: Reason, troubles: Iterable[Trouble] = ()
@@ -210,8 +210,8 @@ class _Round:
         return notice
 
 
-def _reminder_period(policy: Policy) -> float:
+def reminder_period(policy: Policy) -> float:
     grouping = policy.grouping
     if grouping.mode == "group_into_open_alert" and grouping.renotify_every_hours > 0:
         return grouping.renotify_every_hours * HOUR
-    return float("inf")
+    return 0

@@ -7,16 +7,18 @@ from datetime import datetime, timedelta
 from typing import Literal
 
 from access.bulk import make
-from alerts.announcing import Cues, Notice, SilencedUntil, announce
+from alerts.announcing import Cues, Notice, SilencedUntil, announce, reminder_period
 from alerts.models import Alert, Failure
 from alerts.models.alert import OPEN_STATUSES, most_open
 from alerts.state import Trouble, Watch
 from jobs.conditions import WARNING, severity
-from jobs.moments import Moment, latest, recovers
+from jobs.moments import Moment, latest, recovers, supersedes
 from monitors.rulebook import Policy
 
 # An update waits for its run's end, to go out as one message, but a run that hangs must not hide it.
 LONGEST_HOLD = 10 * 60
+# Announcing looks at each held update, so an alert with more than these is announced once a batch.
+MANY_HELD = 50
 TRIAGE = {"P1": "HIGH", "P2": "HIGH", "P3": "MEDIUM", "P4": "LOW", "P5": "LOW", "": "NOT_TRIAGED"}
 
 
@@ -75,6 +77,7 @@ class Board:
         self.placements: list[tuple[Alert, Failure]] = []
         self.notices: list[Notice] = []
         self._unsettled: dict[int, tuple[Alert, Cues]] = {}
+        self._crowded: set[int] = set()
         self._relieved: dict[int, Alert] = {}  # chains in which something has recovered
         for alert in alerts:
             if alert.joining_key:
@@ -114,8 +117,7 @@ class Board:
             return (
                 bool(trouble.subject and trouble.run)
                 and trouble.subject not in tasks
-                and trouble.moment.target == moment.target
-                and trouble.moment.ended < moment.started
+                and supersedes(moment, trouble.moment)
             )
 
         self._release_where(origin, has_left)
@@ -145,7 +147,10 @@ class Board:
         # An effect's own recovery may follow its cause's in the same batch.
         while self._relieved and not more_to_come:
             self._report_effects(self._relieved.popitem()[1], now.timestamp())
-        for alert, cues in self._unsettled.values():
+        for key, (alert, cues) in list(self._unsettled.items()):
+            if more_to_come and key in self._crowded and _is_crowded(alert):
+                continue
+            del self._unsettled[key]
             watches = alert.state.watches.values()
             for watch in watches:
                 if not watch.troubles and watch.status in OPEN_STATUSES:
@@ -156,8 +161,9 @@ class Board:
                 alert.acknowledged_at = alert.acknowledged_at or now
             elif not alert.is_open:
                 self._close(alert, now)
-            self.changed[id(alert)] = alert
-        self._unsettled.clear()
+            self.changed[key] = alert
+            if alert.due_at and _is_crowded(alert):
+                self._crowded.add(key)
 
     def _alert_for(self, policy: Policy, sighting: Sighting, origin: str, now: datetime) -> Alert:
         key, grouping = joining_key(policy, sighting.failure), policy.grouping
@@ -201,7 +207,7 @@ class Board:
                 alert.triage_priority = TRIAGE[alert.priority]
         watch = state.watches.get(policy.id)
         if watch is None or watch.status not in OPEN_STATUSES:
-            watch = state.watches[policy.id] = Watch(now)
+            watch = state.watches[policy.id] = Watch(now, reminder_period(policy))
         run = str(failure.run_id or "")
         seen = Trouble(
             origin,
@@ -277,6 +283,10 @@ class Board:
         self.by_key.pop(alert.joining_key or "", None)
         alert.joining_key = None
         self.changed[id(alert)] = alert
+
+
+def _is_crowded(alert: Alert) -> bool:
+    return any(len(watch.news) > MANY_HELD for watch in alert.state.watches.values())
 
 
 def _troubles(alert: Alert) -> list[Trouble]:

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from datetime import datetime
 from uuid import UUID
 
-from django.db.models import Q
+from django.db.models import Exists, OuterRef, Q
 from django.utils import timezone
 
 from access.bulk import fetch, make, upsert
@@ -13,7 +13,7 @@ from access.ids import derived_id
 from access.locks import exclusively
 from alerts.grouping import Board
 from alerts.messages import deliveries_for
-from alerts.models import Alert, AlertFailure, AlertMonitor, AlertOrigin, Failure
+from alerts.models import Alert, AlertFailure, AlertMonitor, AlertOrigin, Failure, Status
 from alerts.models.alert import OPEN_STATUSES
 from alerts.silencing import Silences
 from alerts.state import STATE
@@ -128,6 +128,17 @@ def announce_due() -> bool:
         with editing(Q(pk__in=ids)):
             pass
     return bool(ids)
+
+
+def close_orphans() -> None:
+    """Closes the alerts whose jobs or tables have all been deleted, since no success can end them."""
+    has_origin = Exists(AlertOrigin.objects.filter(alert=OuterRef("pk")))
+    orphans = Alert.objects.filter(~has_origin, status__in=OPEN_STATUSES)
+    if ids := list(orphans.values_list("pk", flat=True)[:MAX_DUE_AT_ONCE]):
+        with editing(Q(pk__in=ids, closed_at=None)) as (board, loaded):
+            for alert in loaded:
+                still_open = [pk for pk, status in _statuses(alert).items() if status in OPEN_STATUSES]
+                board.set_status(alert, still_open, Status.NO_ACTION_NEEDED.value)
 
 
 def _statuses(alert: Alert) -> dict[str, str]:

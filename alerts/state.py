@@ -30,6 +30,7 @@ class Watch:
     """One monitor's part in an alert."""
 
     opened_at: float
+    remind_every: float = 0  # seconds, as the monitor stood when it joined; 0 for never
     status: str = "open"
     troubles: dict[str, Trouble] = field(default_factory=dict)
     # Troubles that its audiences have yet to hear of, each with the time until which it waits.

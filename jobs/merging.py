@@ -28,6 +28,8 @@ def merge_job(job: Job, report: JobReport, now: datetime) -> None:
 
 def merge_run(run: Run, report: RunReport) -> None:
     newest = bool(report.status) and _rank(report.status, report.at) > _rank(run.status, run.status_at)
+    if report.failure_stands and (report.status in RUN_FAILED) != (run.status in RUN_FAILED):
+        newest = report.status in RUN_FAILED
     if newest:
         run.status, run.status_at = report.status, report.at
         if run.has_ended:

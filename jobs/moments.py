@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
+DAY = 24 * 3600
 MAX_KEPT_PER_TARGET = 8
 SOME_EARLIER_INTERVAL = datetime.fromtimestamp(0, UTC)
 
@@ -15,6 +16,7 @@ class Moment(NamedTuple):
     ended: float
     interval: float | None = None  # the logical date that the run worked on
     target: str = ""  # dbt's target
+    is_backfill: bool = False
 
     @classmethod
     def at(cls, moment: datetime) -> "Moment":
@@ -32,11 +34,31 @@ def recovers(success: Moment, failure: Moment) -> bool:
     )
 
 
+def is_over_on_arrival(failure: Moment, successes: Iterable[Sequence[Any]], arrived_at: datetime) -> bool:
+    """One success with a date far in the future must not hide every failure until that date."""
+    for stored in successes:
+        success = Moment(*stored)
+        if recovers(success, failure) and not failure.ended < arrived_at.timestamp() + DAY < success.ended:
+            return True
+    return False
+
+
+def supersedes(definition: Moment, failure: Moment) -> bool:
+    """Whether a list of the job's tasks is newer than the failure. An old interval may rerun old code."""
+    return (
+        definition.target == failure.target
+        and definition.started > failure.ended
+        and not _redid_earlier_work(definition, failure)
+    )
+
+
 def _redid_earlier_work(success: Moment, failure: Moment) -> bool:
     if success.interval is None:
         return False
-    # A run with no logical date worked on the present, which only a declared backfill is sure to precede.
-    return success.interval == 0 if failure.interval is None else success.interval < failure.interval
+    if failure.interval is None:
+        # A run with no logical date worked on the present, which only a declared backfill is sure to precede.
+        return success.is_backfill or success.interval == 0
+    return success.interval < failure.interval
 
 
 def latest(first: Moment, second: Moment) -> Moment:

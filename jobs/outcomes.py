@@ -114,7 +114,7 @@ def successes(
 
 def moment_of(run: Run, at: datetime) -> Moment:
     interval = run.interval.timestamp() if run.interval else None
-    return Moment(run.started_at.timestamp(), at.timestamp(), interval, run.target)
+    return Moment(run.started_at.timestamp(), at.timestamp(), interval, run.target, run.trigger == "backfill")
 
 
 def _ran_to_its_end(run: Run) -> bool:

@@ -11,7 +11,7 @@ from access.ids import derived_id
 from jobs import merging, outcomes
 from jobs.attempts import place_attempts
 from jobs.models import Integration, Job, JobTag, Run, Step, Task
-from jobs.moments import Moment, recovers, with_success
+from jobs.moments import Moment, is_over_on_arrival, with_success
 from jobs.outcomes import Finding
 from jobs.records import ClearedReport, JobReport, ProblemReport, Report, RunReport
 from jobs.statuses import RUN_FAILED, SUCCEEDED
@@ -191,7 +191,7 @@ class _Batch:
                 holder.successes = with_success(holder.successes, moment)
             for found in change.findings:
                 holder = self.tasks[task_ids[job.pk, found.subject]] if found.subject else job
-                if any(recovers(Moment(*success), found.moment) for success in holder.successes):
+                if is_over_on_arrival(found.moment, holder.successes, change.arrival.at):
                     change.already_recovered.add(found.subject)
                 else:
                     note_failure(job.unrecovered, found, in_run=change.run is not None)

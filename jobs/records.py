@@ -103,6 +103,7 @@ class RunReport:
     trigger: str = ""
     parent: str = ""  # the `external_id` or `source_id` of the run or step that started this one
     broke_itself: bool = False  # dbt only: failed whatever its nodes did, by a hook or a kill
+    failure_stands: bool = False  # no later word on the run undoes its failure
     steps: list[StepReport] = field(default_factory=list)
     defined_tasks: list[str] | None = None  # every task that the job had in this run
     type: Literal["run"] = "run"

@@ -59,6 +59,8 @@ class OpenLineageEvent(Event, Payload):
                 interval=facets.nominal_time.nominal_start_time if facets.nominal_time else None,
                 error=self._error,
                 parent=facets.parent.run.run_id if facets.parent else "",
+                # Spark can end a query with COMPLETE after one of its jobs has ended the same run with FAIL.
+                failure_stands=producer[0] == "SPARK",
             )
         ]
 

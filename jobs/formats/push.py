@@ -171,11 +171,13 @@ class RunEvent(Progress):
 
     def report(self) -> RunReport:
         job = JobReport(self.job_source_id, group=self.group.source_id if self.group else "")
+        trigger = "backfill" if self.backfill_id else (self.trigger or "").lower()
+        # A backfill does not say which interval it redid, only that it was an earlier one.
+        interval = SOME_EARLIER_INTERVAL if trigger == "backfill" else None
         if self.task_source_id:
             step = self.step(self.task_source_id, self.event_time, self.run_source_id)
             run_id = self.job_run_id or self.run_source_id
-            return RunReport(job, run_id, self.event_time, started_at=self.start_time, steps=[step])
-        trigger = "backfill" if self.backfill_id else (self.trigger or "").lower()
+            return RunReport(job, run_id, self.event_time, started_at=self.start_time, interval=interval, steps=[step])
         return RunReport(
             job,
             self.run_source_id,
@@ -184,8 +186,7 @@ class RunEvent(Progress):
             attempt=str(self.attempt_number) if (self.attempt_number or 1) > 1 else "",
             started_at=self.start_time,
             ended_at=self.end_time,
-            # A backfill does not say which interval it redid, only that it was an earlier one.
-            interval=SOME_EARLIER_INTERVAL if trigger == "backfill" else None,
+            interval=interval,
             error=self.error.message if self.error else "",
             url=self.run_url or "",
             trigger=trigger,

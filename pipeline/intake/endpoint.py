@@ -2,6 +2,7 @@
 
 import gzip
 import io
+import re
 import zlib
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -29,6 +30,8 @@ from pipeline.intake.backlog import is_backlogged
 
 P = TypeVar("P", bound=pydantic.BaseModel)
 MAX_BODY_BYTES = 10 * 2**20
+_SURROGATE = re.compile(rb"\\u[dD][89a-fA-F]")
+_ESCAPES = re.compile(rb"(\\\\|\\ud[89ab]\w\w\\ud[c-f]\w\w)|\\ud[89a-f]\w\w", re.IGNORECASE)
 
 
 class Rejected(Exception):
@@ -85,6 +88,12 @@ def pusher_of(request: HttpRequest, *, retries: bool = True) -> Pusher:
 
 
 def read_body(request: HttpRequest, limit: int = MAX_BODY_BYTES) -> bytes:
+    """JSON with half a character in it, from an odd file name or a cut error, is mended and not refused."""
+    body = read_signed_body(request, limit)
+    return _ESCAPES.sub(lambda found: found[1] or rb"\ufffd", body) if _SURROGATE.search(body) else body
+
+
+def read_signed_body(request: HttpRequest, limit: int) -> bytes:
     body = _read(_stream(request), limit)
     encoding = request.META.get("HTTP_CONTENT_ENCODING", "identity").lower()
     if encoding == "gzip":
