@@ -124,11 +124,18 @@ def _arrange_collection(integration: Integration, every_minutes: int | None, bef
     wanted = (every_minutes or state.every_minutes or HOURLY) if integration.settings else None
     if wanted != state.every_minutes:
         set_schedule(integration.pk, wanted)
-    if integration.settings != before:
-        changes: dict[str, Any] = {"problem": "", "problems_in_a_row": 0, "credentials_refused": False}
-        if integration.settings:
-            # Whether the problem is over is for the next collection to say.
-            changes = {"memory": {**state.memory, "may_be_empty": True}}
-        SourceState.objects.filter(pk=state.pk).update(**changes)
+    row = SourceState.objects.filter(pk=state.pk)
+    if integration.settings and integration.settings != before:
+        row.update(memory={**state.memory, "may_be_empty": True})
         collect_now(integration.pk)
+    elif before and not integration.settings:
+        # What fails while it is disconnected on purpose is history to the next connection.
+        row.update(
+            cursor=None,
+            history_until=None,
+            memory={},
+            problem="",
+            problems_in_a_row=0,
+            credentials_refused=False,
+        )
     integration.state = SourceState.objects.defer("memory").get(pk=state.pk)

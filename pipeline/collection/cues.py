@@ -48,18 +48,8 @@ def follow_due(integration_id: UUID | None = None, whole: bool | None = None) ->
     """Follows the cues that are due now: all, or those of one thread."""
     due = _due().filter(integration=integration_id) if integration_id else _due()
     for cue in due.order_by("due_at"):
-        leased_until = timezone.now() + LEASE
-        row = Cue.objects.filter(pk=cue.pk)
-        if whole in (None, not cue.hint) and row.filter(due_at=cue.due_at).update(
-            due_at=leased_until, is_waiting=True, tries=cue.tries + 1
-        ):
-            wait = _follow(cue)
-            # A cue that was given again meanwhile stays, as it may speak of something newer.
-            ours = row.filter(due_at=leased_until)
-            if wait is None:
-                ours.delete()
-            else:
-                ours.update(due_at=timezone.now() + timedelta(seconds=wait), is_waiting=not cue.hint)
+        if whole in (None, not cue.hint):
+            _take(cue)
 
 
 def cue_doubtful_tries(batch: "Batch") -> None:
@@ -105,13 +95,24 @@ def _work(integration_id: UUID, whole: bool) -> None:
         connection.close()
 
 
-def _follow(cue: Cue) -> float | None:
-    """Returns the seconds after which to try again, if that is needed."""
-    if not cue.hint:
-        return None if collect(cue.integration_id) else BUSY_SECONDS
-    if cue.tries > len(RETRY_SECONDS) or not (
-        source := source_of(Integration.objects.get(pk=cue.integration_id))
-    ):
+def _take(cue: Cue) -> None:
+    now, row = timezone.now(), Cue.objects.filter(pk=cue.pk)
+    # Counted beforehand, since following it may kill the process.
+    if not row.filter(due_at=cue.due_at).update(due_at=now + LEASE, is_waiting=True, tries=cue.tries + 1):
+        return
+    # A cue that is given again meanwhile stays, as it may speak of something newer.
+    ours, is_spent = row.filter(due_at=now + LEASE), cue.tries > len(RETRY_SECONDS)
+    if not is_spent and not cue.hint and not collect(cue.integration_id):
+        ours.update(due_at=now + timedelta(seconds=BUSY_SECONDS), tries=cue.tries)
+    elif not is_spent and cue.hint and (wait := _look(cue)):
+        ours.update(due_at=timezone.now() + timedelta(seconds=wait), is_waiting=False)
+    else:
+        ours.delete()
+
+
+def _look(cue: Cue) -> float | None:
+    """Returns the seconds after which to look again, if that is needed."""
+    if not (source := source_of(Integration.objects.get(pk=cue.integration_id))):
         return None
     try:
         with Shipment(cue.integration_id, lambda _: "push") as shipment:

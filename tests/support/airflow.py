@@ -91,6 +91,7 @@ class Airflow:
             )
             self.http.headers["Authorization"] = f"Bearer {reply.json()['access_token']}"
         else:
+            self._command("sync-perm")
             for name, role in (("admin", "Admin"), ("reader", "Viewer")):
                 person = ("-f", name, "-l", name, "-e", f"{name}@example.com")
                 self._command("users", "create", "-u", name, "-p", PASSWORD, "-r", role, *person)

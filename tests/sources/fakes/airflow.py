@@ -54,12 +54,15 @@ class Airflow3(Fake):
 
     @route("GET", rf"{API}/dags/\w+/dagRuns/[^/]+/taskInstances/\w+/logs/1")
     def log(self, query):
+        records = [
+            ("Task failed with exception", ERROR),
+            ("Failed to run task callback", "the callback's own error"),
+        ]
         if self.version == "2":
-            return f'[2026-03-04] ERROR - Task failed\nTraceback (most recent call last):\n  File "a"\nOSError: {ERROR}\n[2026-03-04] INFO - Marking'
-        raised = [{"exc_type": "OSError", "exc_value": ERROR}]
-        return {
-            "content": [{"event": "Task failed with exception", "level": "error", "error_detail": raised}]
-        }
+            shape = '[2026-03-04] ERROR - {}\nTraceback (most recent call last):\n  File "a"\nOSError: {}\n'
+            return "".join(shape.format(*record) for record in records)
+        raised = [(event, [{"exc_type": "OSError", "exc_value": text}]) for event, text in records]
+        return {"content": [{"event": event, "error_detail": detail} for event, detail in raised]}
 
     @route("GET", f"{API}/importErrors")
     def broken_files(self, query):

@@ -17,8 +17,12 @@ ERROR = "source file not found"
 TASK = "load"
 
 
-@cache
 def private_key(name="vendor"):
+    return _key_of(name)
+
+
+@cache
+def _key_of(name):
     return rsa.generate_private_key(65537, 2048)
 
 
