@@ -30,7 +30,7 @@ def judge(changes: list[Change], glance: Glance | None = None) -> list[Failure]:
     rooted = []
     for change, failures in zip(changes, fresh, strict=True):
         for failure in failures:
-            failure.verdicts = rulebook.matcher(change.job.integration_id).match(change.job, failure)
+            failure.verdicts = rulebook.matcher(change.job.integration_id).match(change.job, failure, change.tags)
             for policy in matched(failure, rulebook.policies):
                 keys.add(joining_key(policy, failure))
                 if policy.grouping.mode == "root_cause":

@@ -36,6 +36,7 @@ class Change:
 
     arrival: Arrival
     job: Job
+    tags: list[str]  # the job's at this report; a later one in the batch may change them
     run: Run | None = None
     occurrence: str = ""
     just_ended: bool = False
@@ -116,9 +117,10 @@ class _Batch:
             self.steps[step.run_id][step.pk] = step
 
     def apply(self, arrival: Arrival, job: Job, run_id: UUID | None) -> Change:
-        report, change, tags = arrival.report, Change(arrival, job), job.tags
+        report, tags = arrival.report, job.tags
         described = _job_report(report)
         merging.merge_job(job, described, arrival.at)
+        change = Change(arrival, job, job.tags)
         if job.tags != tags:
             self.retagged[job.pk] = job
         if described.tasks:

@@ -188,9 +188,12 @@ class Matcher:
             for key in keys or ():
                 self._by_key[key].append(position)
 
-    def match(self, job: Job, failure: FailureFacts) -> dict[str, str]:
-        """By monitor id, for each monitor that covered the failure or nearly did."""
-        tags = tags_of(job)
+    def match(self, job: Job, failure: FailureFacts, tagged: list[str] | None = None) -> dict[str, str]:
+        """By monitor id, for each monitor that covered the failure or nearly did.
+
+        `tagged` is the job's tags when the failure arrived, if they may have changed since.
+        """
+        tags = tags_of(job) if tagged is None else frozenset(map(str.casefold, tagged))
         return {
             rule.monitor_id: verdict
             for rule in self.near(job, tags)
