@@ -6,14 +6,14 @@ from uuid import UUID
 
 from django.core.exceptions import PermissionDenied, ValidationError
 from django.db import transaction
-from django.db.models import Q
+from django.db.models import Exists, OuterRef, Q
 
 from access.gate import may, permitted, require, visible
 from access.models import User
 from access.text import printable
 from alerts.grouping import Board
 from alerts.ledger import editing
-from alerts.models import Alert, AlertEvent, AlertMonitor, Status
+from alerts.models import Alert, AlertEvent, AlertMonitor, AlertOrigin, Status
 from alerts.models.alert import OPEN_STATUSES
 from monitors.models import Triage
 
@@ -47,12 +47,14 @@ def set_status(
     with editing(chosen) as (board, loaded):
         links = visible(user, AlertMonitor).filter(alert__in=loaded)
         seen = {str(pk) for pk in links.values_list("monitor", flat=True)}
+        hidden = AlertOrigin.objects.filter(~Exists(visible(user, AlertOrigin).filter(pk=OuterRef("pk"))))
+        seen_in_part = set(hidden.filter(alert__in=loaded).values_list("alert", flat=True))
         for alert in loaded:
             if not alert.is_open and status in OPEN_STATUSES:
                 raise ValidationError(
                     {"status": "A closed alert stays closed. The next failure opens a new one."}
                 )
-            own = _own_monitors(board, alert, seen)
+            own = _own_monitors(board, alert, seen, status in OPEN_STATUSES or alert.pk not in seen_in_part)
             if monitors:
                 own = [pk for pk in own if UUID(pk) in monitors]
             if not own:
@@ -106,10 +108,13 @@ def _changeable(user: Any, alerts: Iterable[Alert]) -> Q:
     return Q(pk__in=allowed)
 
 
-def _own_monitors(board: Board, alert: Alert, seen: set[str]) -> list[str]:
-    """Someone who sees none of the alert's monitors was paged by an account-wide one."""
+def _own_monitors(board: Board, alert: Alert, seen: set[str], speaks_for_all: bool) -> list[str]:
+    """Someone who sees none of the alert's monitors was paged by an account-wide one.
+
+    They may acknowledge for it, but close it only if they see every job in the alert.
+    """
     known = [pk for pk in alert.state.watches if pk in board.policies]
-    return [pk for pk in known if pk in seen] or [pk for pk in known if board.policies[pk].domain_id is None]
+    return [pk for pk in known if pk in seen] or [pk for pk in known if speaks_for_all and board.policies[pk].domain_id is None]
 
 
 def _move(board: Board, alert: Alert, monitor_ids: list[str], status: str, user: Any, actor: str) -> None:
