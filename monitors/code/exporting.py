@@ -57,7 +57,9 @@ def export_namespace(user: Any, namespace: Namespace) -> dict[str, list[dict[str
     audiences = visible(user, Audience).filter(namespaces=namespace).prefetch_related("recipients", "domain")
     config["audiences"] = [DeclaredAudience.stored(audience).entry for audience in audiences]
     slas = visible(user, Sla).filter(job__in=namespace.sla_jobs.all()).order_by("job__name", "job")
-    config["sla"] = [write_sla(sla, directory) for sla in slas.prefetch_related("job__integration")]
+    config["sla"] = [
+        write_sla(sla, directory) for sla in slas.select_related("job").prefetch_related("job__integration")
+    ]
     return {section: entries for section, entries in config.items() if entries}
 
 

@@ -20,6 +20,9 @@ from monitors.editing import Edit, delete_monitors, store_edits
 from monitors.models import Monitor, Namespace
 from monitors.volume.editing import build_rule, store_rules, warnings_for
 
+# Finding a table's nearest name is slow, and nobody reads further.
+MAX_WARNINGS = 50
+
 
 @dataclass
 class Pair:
@@ -118,6 +121,8 @@ class MonitorPlan:
         if named:
             self.directory.find(Warehouse, named, "warehouse")
         rule = build_rule(self.directory.user, entry, monitor, named)
+        if len(self.findings.warnings) >= MAX_WARNINGS:
+            return
         for message in warnings_for(self.directory.user, rule):
             self.findings.warn((*path, "table" if entry.table else "tables"), message)
 

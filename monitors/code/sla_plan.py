@@ -27,7 +27,7 @@ class SlaPlan:
             return
         if visible(directory.user, Job).filter(pk__in=self.undeclared).count() != len(self.undeclared):
             raise PermissionDenied(f"The namespace {namespace} holds SLAs outside your domains.")
-        stored = visible(directory.user, Sla).prefetch_related("job__integration")
+        stored = visible(directory.user, Sla).select_related("job").prefetch_related("job__integration")
         self.stored = {sla.job_id: sla for sla in stored}
         for index, entry in enumerate(entries):
             with findings.reading("sla", index):

@@ -9,6 +9,7 @@ from math import inf
 from typing import Any
 
 from alerts.announcing import REPEAT_AFTER
+from alerts.grouping import trouble_key
 from alerts.models import Alert
 from alerts.state import Trouble
 from jobs.moments import Moment
@@ -29,12 +30,11 @@ class Lull:
         ends = [moment.timestamp() for moment in (alert.due_at, alert.window_ends_at) if moment]
         if not alert.mode:
             ends += [listener.told_at + REPEAT_AFTER for listener in alert.state.listeners.values()]
-        placed = {str(failure.pk): failure for failure in failures}
-        troubles = {
-            (trouble.subject, placed[trouble.failure].condition, trouble.moment.target): trouble
-            for trouble in watch.troubles.values()
-            if trouble.failure in placed
-        }
+        troubles = {}
+        for failure in failures:
+            trouble = watch.troubles.get(trouble_key(failure.origin, failure.subject, failure.moment))
+            if trouble and not failure.is_recovered:
+                troubles[failure.subject, failure.condition, failure.moment.target] = trouble
         return cls(min(ends, default=inf), troubles)
 
     def absorbs(self, failures: list[list[Any]]) -> bool:

@@ -14,7 +14,7 @@ from jobs.models import Integration
 from monitors.code.directory import matchable_jobs
 from monitors.code.monitor_plan import Pair
 from monitors.editing import Edit
-from monitors.matching import Matcher
+from monitors.matching import Matcher, tags_of
 from monitors.models import Monitor, MonitorAudience
 from monitors.rulebook import Route, Rulebook, build_rulebook
 from pipeline.backtest.chains import Chains
@@ -70,7 +70,9 @@ def _test(
 ) -> None:
     rulebook = _rulebook(subjects)
     matcher = rulebook.matcher(integration.pk)
-    jobs = {str(job.pk): job for job in matchable_jobs(user, integration)}
+    jobs = {
+        str(job.pk): job for job in matchable_jobs(user, integration) if any(matcher.near(job, tags_of(job)))
+    }
     chains = None
     if any(s.after.monitor.grouping.get("mode") == "root_cause" for s in subjects if s.after):
         beats = (beat for beat in read_journal(integration.pk, since) if beat[0] in jobs)

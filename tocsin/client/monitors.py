@@ -5,6 +5,7 @@ import re
 import sys
 import textwrap
 from collections import Counter
+from http import HTTPStatus
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlencode
@@ -82,6 +83,8 @@ def backtest(path: Path, namespace: str | None, days: int, fail_on_lost_coverage
 
 
 def _apply(sources: list[Source], dry_run: bool, yes: bool) -> None:
+    if len(sources) == 1 and not dry_run and _applied_outright(sources[0]):
+        return
     plans = [_send("namespaces/apply/", source, dry_run=True) for source in sources]
     for source, plan in zip(sources, plans, strict=True):
         _show(source.namespace, plan)
@@ -101,6 +104,20 @@ def _apply(sources: list[Source], dry_run: bool, yes: bool) -> None:
         _send("namespaces/apply/", source, may_delete=deletions)
     if changes:
         click.echo("Applied.")
+
+
+def _applied_outright(source: Source) -> bool:
+    """Most plans delete nothing, and so need no second request. The server refuses the others."""
+    try:
+        plan = _send("namespaces/apply/", source)
+    except ServerError as error:
+        if error.status == HTTPStatus.CONFLICT:
+            return False
+        raise
+    _show(source.namespace, plan)
+    if plan["changes"]:
+        click.echo("Applied.")
+    return True
 
 
 def _send(route: str, source: Source, **options: Any) -> Any:
