@@ -43,7 +43,7 @@ class Lull:
             trouble = self.troubles.get((subject, condition, moment[3]))
             if trouble is None or is_recovered:
                 return False
-            started, ended, interval, _ = trouble.moment
+            started, ended, interval = trouble.moment[:3]
             if (
                 moment[0] < started
                 or moment[1] < ended
