@@ -6,7 +6,7 @@ It lets the journal keep the few successes that could end an alert, and none of 
 from collections.abc import Collection, Iterable
 from typing import Any, NamedTuple
 
-from jobs.moments import Moment, latest, recovers
+from jobs.moments import Moment, latest, recovers, supersedes
 from jobs.outcomes import Finding
 
 # By subject and target: the latest failure's moment, and whether a run brought it.
@@ -52,7 +52,7 @@ def _redefine(
             remaining.append(subject)
         elif subject and in_run and failed.target == at.target:
             has_lost_one = True
-            if failed.ended < at.started:
+            if supersedes(at, failed):
                 del unrecovered[key]
     return (remaining, at) if has_lost_one else None
 
