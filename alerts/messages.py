@@ -184,7 +184,7 @@ def _item(failure: Failure, with_error: bool) -> Item:
     subject = failure.subject_name or failure.subject
     details = [
         subject and job,
-        failure.table != subject and failure.table,
+        job and failure.table != subject and failure.table,
         failure.job_id and f"run {failure.run_source_id}",
     ]
     return Item(
