@@ -82,3 +82,8 @@ def test_an_entry_that_keeps_killing_its_worker_is_set_aside(api, etl):
 def test_derived_ids_never_change():
     # They are stored, and are all that keeps an old event from alerting again.
     assert str(derived_id(UUID(int=1), "run", "")) == "56c91e42-1b8a-5af4-af28-f0d7e10db9ab"
+
+
+def test_a_thousand_different_jobs_fit_in_one_page(api, etl):
+    api.push_runs(etl, *(run_event(f"job-{number}") for number in range(1000)))
+    assert len({failure["job_name"] for failure in api.get("failures/?limit=1000")["results"]}) == 1000
