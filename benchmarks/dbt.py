@@ -12,7 +12,6 @@ from uuid import uuid4
 
 from benchmarks.harness import SMALL, admin_driver, load_django, print_table, real_server, seconds
 from tests.support.samples import SAMPLES, dbt_artifacts, read_lines
-from tests.support.server import TOCSIN
 from tocsin.client.dbt.artifacts import FILES, excerpt, read_artifact
 
 NODES, OWNERS, MANIFEST_MB = (1000, 100, 20) if SMALL else (5000, 100, 100)
@@ -80,6 +79,8 @@ def drain_rows(folder: Path) -> list[tuple[str, str, int]]:
 
 
 def client_rows(folder: Path) -> list[tuple[str, str]]:
+    from tests.support.server import TOCSIN
+
     program = folder / "dbt"
     first = read_lines(SAMPLES / "dbt" / "runs" / "01_all_green" / "log.jsonl")[0]
     log = json.dumps({"info": first["info"] | {"invocation_id": "ID"}})

@@ -60,13 +60,18 @@ def checks_until(sla: Sla, moment: datetime) -> list[Check]:
     return [check for check in checks if check.at > sla.judged_until]
 
 
-def overrun(sla: Sla, run: Run) -> ProblemReport:
-    assert sla.max_duration
+def is_watched(job: Job) -> bool:
+    return job.is_active and not job.is_paused
+
+
+def overrun(sla: Sla, job: Job, run: Run, going_until: datetime) -> ProblemReport | None:
+    if not (is_watched(job) and sla.max_duration and going_until - run.started_at > sla.max_duration):
+        return None
     text = (
         f"The run {run.source_id} started at {_shown(sla, run.started_at)} and had not finished "
         f"after {_length(sla.max_duration)}, its longest duration."
     )
-    return _problem(sla.job, run.source_id, run.started_at, run.started_at + sla.max_duration, text)
+    return _problem(job, run.source_id, run.started_at, run.started_at + sla.max_duration, text)
 
 
 def _problem(job: Job, occurrence: str, since: datetime, at: datetime, text: str) -> ProblemReport:

@@ -12,6 +12,7 @@ from alerts.owners import messages
 from alerts.owners.register import keep_register
 from alerts.owners.results import NOTICE_STATUS, addresses_in
 from alerts.owners.setting import enabled_statuses, statuses_by_address
+from audiences.models import Delivery
 from audiences.outbox import delivery_for, enqueue
 from audiences.recipients import personal_recipients
 from jobs.models import Step
@@ -20,7 +21,7 @@ from jobs.records import RunReport
 
 # A result that waited longer than this to reach us is no news of a run that is still going.
 FRESH = timedelta(minutes=15)
-# Lets a first mail arrive before a list that is queued with it.
+# Lets a first mail arrive before a list that is queued just after it.
 HEAD_START = timedelta(seconds=1)
 
 Results = dict[tuple[UUID, str], list[Step]]  # by run and address
@@ -50,18 +51,23 @@ def _notify(changes: list[Change], enabled: frozenset[str]) -> None:
         return
     statuses = statuses_by_address(addresses, enabled)
     recipients = personal_recipients(("email", address) for address in addresses)
+    unsent = Delivery.objects.filter(state=Delivery.State.PENDING, recipient__in=recipients.values())
+    awaiting = set(unsent.values_list("recipient", flat=True)) if listed else set()
     deliveries, now = [], timezone.now()
     for stage, results in (("first", live), ("list", listed)):
         for (run_id, address), steps in results.items():
             if not (steps := [step for step in steps if NOTICE_STATUS[step.status] in statuses[address]]):
                 continue
+            recipient, at = recipients["email", address], now
             if stage == "first":
-                message, at = messages.first_result(*runs[run_id], steps[0], address), now
+                message = messages.first_result(*runs[run_id], steps[0], address)
+                awaiting.add(recipient.pk)
             else:
                 message = messages.closing_list(*runs[run_id], steps, address)
-                at = now + HEAD_START if (run_id, address) in live else now
-            once = f"owner {stage} {run_id}"
-            deliveries.append(delivery_for(recipients["email", address], message, once=once, next_try_at=at))
+                at = now + HEAD_START if recipient.pk in awaiting else now
+            deliveries.append(
+                delivery_for(recipient, message, once=f"owner {stage} {run_id}", next_try_at=at)
+            )
     enqueue(deliveries)
 
 

@@ -41,6 +41,7 @@ class Sla(OfJob):
     check_at = models.DateTimeField(null=True, editable=False, db_index=True)
 
     roles = {"view": "viewer", "add": "editor", "change": "editor", "delete": "editor"}
+    is_set_up = True
 
     class Meta:
         verbose_name = "SLA"

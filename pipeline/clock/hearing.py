@@ -28,6 +28,7 @@ class Hearing:
         states = SourceState.objects.filter(every_minutes__isnull=False).defer("memory")
         self._collected = {state.integration_id: state for state in states}
         waiting = Entry.objects.filter(lane=Lane.FAST).values_list("source_id", "route")
+        self._asked: set[UUID] = set()
         self._held: dict[UUID, datetime] = {}
         for source, route, oldest in waiting.annotate(Min("received_at")):
             # What a collection brought may be of any age.
@@ -46,9 +47,9 @@ class Hearing:
         if since < self.back_at and self.now < self.back_at + GRACE:
             return False
         state = self._collected.get(integration_id)
-        if state and max(state.cursor or _NEVER, state.requested_at or _NEVER) < at <= self.now:
+        if state and integration_id not in self._asked and _should_ask(state, at):
             collect_now(integration_id)
-            state.requested_at = self.now
+            self._asked.add(integration_id)
         return at <= self.until(integration_id)
 
     def doubt(self, integration_id: UUID, since: datetime, at: datetime) -> str:
@@ -56,3 +57,9 @@ class Hearing:
         if state := self._collected.get(integration_id):
             return "" if (state.cursor or _NEVER) >= at else " The source was asked, and did not answer."
         return " Tocsin was not running for part of that time." if since < self.back_at else ""
+
+
+def _should_ask(state: SourceState, at: datetime) -> bool:
+    """A source that has just failed is left to collection's own retries."""
+    has_failed = bool(state.problem) and (state.tried_at or _NEVER) >= at
+    return (state.cursor or _NEVER) < at and not state.is_busy and not has_failed

@@ -3,6 +3,7 @@
 from datetime import timedelta
 
 from django.db import transaction
+from django.utils import timezone
 
 from access.bulk import upsert
 from jobs.formats.dbt import DbtProgress
@@ -31,8 +32,11 @@ def note_heartbeats(batch: Batch) -> None:
 
 
 def end_lost_runs() -> None:
+    silent = LiveRun.objects.filter(heard_at__lt=timezone.now() - SILENCE)
+    if not silent.exists():
+        return
     hearing = Hearing()
-    for live in LiveRun.objects.filter(heard_at__lt=hearing.now - SILENCE).select_related("run__job"):
+    for live in silent.select_related("run__job"):
         run, job = live.run, live.run.job
         if run.has_ended:
             live.delete()

@@ -3,72 +3,88 @@
 from collections import defaultdict
 from datetime import timedelta
 from functools import reduce
-from itertools import islice
 from operator import or_
 from uuid import UUID
 
 from django.db import transaction
-from django.db.models import DurationField, Exists, ExpressionWrapper, F, OuterRef, Q, Subquery, Value
-from django.db.models.functions import Coalesce
+from django.db.models import Exists, OuterRef, Q, Subquery
+from django.utils import timezone
 
+from access.revision import until_edited
 from alerts.models import Failure
 from jobs.conditions import Condition
 from jobs.models import Job, Run
 from jobs.models.sla import MINUTE, Sla
 from jobs.records import ProblemReport, Report
-from jobs.sla_misses import NOT_STARTED, Check, checks_until, overrun
-from pipeline.clock.hearing import Hearing
+from jobs.sla_misses import NOT_STARTED, Check, checks_until, is_watched, overrun
+from pipeline.clock.hearing import TRAVEL, Hearing
+from pipeline.drain import Batch
 from pipeline.intake.reports import accept_reports
 
-CHUNK = 100
-# How long after its limit a run that we hear of late is still reported.
+# Small, since a chunk holds SQLite's write lock.
+CHUNK = 25
+# A run that passed its limit longer ago than this is old news.
 LOOK_BACK = timedelta(days=1)
-_WATCHED = Q(job__is_paused=False, job__is_active=True)
 
 
 def watch_deadlines() -> None:
-    hearing = Hearing()
-    due = iter(Sla.objects.filter(check_at__lte=hearing.now).values_list("pk", flat=True))
-    while ids := list(islice(due, CHUNK)):
+    due = list(Sla.objects.filter(check_at__lte=timezone.now() - TRAVEL).values_list("pk", flat=True))
+    if not due:
+        return
+    hearing, locked = Hearing(), Sla.objects.select_related("job").select_for_update(of=["self"])
+    for start in range(0, len(due), CHUNK):
         with transaction.atomic():
-            _judge(
-                list(Sla.objects.filter(pk__in=ids).select_related("job").select_for_update(of=["self"])),
-                hearing,
-            )
+            _judge(list(locked.filter(pk__in=due[start : start + CHUNK])), hearing)
 
 
 def watch_durations() -> None:
-    hearing = Hearing()
-    limits = Sla.objects.filter(_WATCHED).exclude(max_duration_minutes=None)
-    allowed = ExpressionWrapper(F("job__sla__max_duration_minutes") * MINUTE, DurationField())
-    longest = limits.order_by("-max_duration_minutes").first()
-    if not (longest and longest.max_duration):
+    """Finds the runs that are still going past their limit."""
+    if not (slas := _with_durations()):
         return
+    hearing, misses = Hearing(), []
     reported = Failure.objects.filter(
         job=OuterRef("job"),
         arrived_at__gte=OuterRef("started_at"),
         condition=Condition.SLA_MISS,
         run_source_id=OuterRef("source_id"),
     )
-    runs = (
-        Run.objects.filter(job__in=limits.values("job"))
-        .filter(started_at__gte=hearing.now - LOOK_BACK - longest.max_duration)
-        .alias(limit=F("started_at") + allowed, end=Coalesce("ended_at", Value(hearing.now)))
-        .filter(end__gt=F("limit"), limit__gte=hearing.now - LOOK_BACK, end__gte=F("job__sla__saved_at"))
-        .exclude(status__in=NOT_STARTED)
-        .exclude(Exists(reported))
-        .select_related("job__sla")
+    longest = max(sla.max_duration_minutes for sla in slas.values()) * MINUTE
+    going = Run.objects.filter(
+        ~Exists(reported),
+        job__in=Sla.objects.exclude(max_duration_minutes=None).values("job"),
+        started_at__gte=hearing.now - LOOK_BACK - longest,
+        ended_at=None,
     )
-    misses = []
-    for run in runs:
-        miss = overrun(run.job.sla, run)
-        # A run that has ended needs nobody's word that it was late.
-        if run.ended_at or hearing.is_sure(run.job.integration_id, run.started_at, miss.at):
-            miss.error += (
-                "" if run.ended_at else hearing.doubt(run.job.integration_id, run.started_at, miss.at)
-            )
+    for run in going.exclude(status__in=NOT_STARTED).select_related("job"):
+        sla, source = slas.get(run.job_id), run.job.integration_id
+        miss = overrun(sla, run.job, run, hearing.now) if sla else None
+        if miss and hearing.now - miss.at < LOOK_BACK and hearing.is_sure(source, run.started_at, miss.at):
+            miss.error += hearing.doubt(source, run.started_at, miss.at)
             misses.append((run.job, miss))
     _report(misses)
+
+
+def note_overruns(batch: Batch) -> None:
+    """Finds the runs whose end shows that they took too long, which may be the first we hear of them."""
+    ended = [
+        (change.job, run, run.ended_at)
+        for change in batch.changes
+        if change.just_ended and (run := change.run) and run.ended_at and change.arrival.route != "history"
+        if run.ended_at - run.started_at > MINUTE
+    ]
+    slas = _with_durations() if ended else {}
+    _report(
+        [
+            (job, miss)
+            for job, run, at in ended
+            if (sla := slas.get(job.pk)) and at > sla.saved_at and (miss := overrun(sla, job, run, at))
+        ]
+    )
+
+
+@until_edited
+def _with_durations() -> dict[UUID, Sla]:
+    return {sla.job_id: sla for sla in Sla.objects.exclude(max_duration_minutes=None)}
 
 
 def _judge(slas: list[Sla], hearing: Hearing) -> None:
@@ -76,7 +92,7 @@ def _judge(slas: list[Sla], hearing: Hearing) -> None:
     moved = []
     for sla in slas:
         source, first = sla.job.integration_id, sla.check_at or hearing.now
-        if sla.job.is_paused or not sla.job.is_active:
+        if not is_watched(sla.job):
             sla.move_on(hearing.now)
         elif all(hearing.is_sure(source, check.opens, first) for check in checks_until(sla, hearing.now)):
             heard = hearing.until(source)
@@ -105,6 +121,8 @@ def _runs_for(checks: list[Check]) -> dict[UUID, list[Run]]:
 
 
 def _report(misses: list[tuple[Job, ProblemReport]]) -> None:
+    if not misses:
+        return
     # Only a run on the same dbt target recovers a failure, so a miss takes its job's latest.
     newest = Run.objects.filter(job=OuterRef("pk")).order_by("-started_at").values("target")[:1]
     targets = dict(

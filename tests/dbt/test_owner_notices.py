@@ -72,7 +72,11 @@ def test_an_owner_gets_the_first_result_then_nothing_then_one_list(api, dbt, mix
     assert all("payments_eur" not in mail.body for mail in mailoutbox if mail.to == [MARKETING])
 
 
-def test_a_result_and_the_end_in_one_batch_are_two_mails_in_order(api, dbt, mixed, mailoutbox):
+@pytest.mark.parametrize("batch_weight", [1, 10**6])
+def test_a_result_just_before_the_end_is_two_mails_in_order(
+    api, dbt, mixed, mailoutbox, monkeypatch, batch_weight
+):
+    monkeypatch.setattr("pipeline.drain.MAX_WEIGHT", batch_weight)
     api.patch("settings/", model_notifications=["warning"])
     api.expect(202, "POST", PROGRESS, progress(mixed, "segment_is_known"), key=dbt["key"])
     with time_machine.travel(timezone.now(), tick=False) as clock:

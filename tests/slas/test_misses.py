@@ -1,7 +1,7 @@
 import pytest
 
 from jobs.collecting import set_schedule
-from jobs.models.source_state import SourceState
+from jobs.models.source_state import Cue, SourceState
 from pipeline.clock.slas import watch_deadlines
 
 DAILY = {"cron": "0 6 * * *", "finish_by": "07:00"}
@@ -118,7 +118,7 @@ def test_a_collected_source_is_asked_first(day, answer):
     set_schedule(day.etl["id"], 60)
     SourceState.objects.update(cursor=day.at("06:10"))
     assert day.misses("07:01") == day.misses("07:05") == []
-    assert SourceState.objects.get().requested_at == day.at("07:01")
+    assert [cue.hint for cue in Cue.objects.all()] == [{}]
     if answer == "a run":
         day.run("one", "success", "06:15", "06:30")
     if answer != "silence":
