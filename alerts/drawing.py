@@ -37,7 +37,7 @@ class Shown:
 class Drawing:
     sight: Sight
     nodes: dict[str, Shown] = field(default_factory=dict)
-    edges: set[tuple[str, str]] = field(default_factory=set)
+    edges: dict[tuple[str, str], None] = field(default_factory=dict)
     # By node and direction: how many neighbours are drawn, and how many there are.
     counts: dict[tuple[str, Direction], tuple[int, int]] = field(default_factory=dict)
 
@@ -73,7 +73,7 @@ class Drawing:
             ranked = sorted(beside[key].values(), key=lambda each: (not each.problem, each.name, each.key))
             self.counts[key, direction] = min(skip + size, len(ranked)), len(ranked)
             for other in ranked[skip : skip + size]:
-                self.edges.add((key, other.key) if direction == "downstream" else (other.key, key))
+                self.edges[(key, other.key) if direction == "downstream" else (other.key, key)] = None
                 if other.key not in self.nodes:
                     self.nodes[other.key] = other
                     added.append(other)
@@ -123,7 +123,7 @@ class Drawing:
                 }
                 for key, each in self.nodes.items()
             ],
-            "edges": [{"source": source, "target": target} for source, target in sorted(self.edges)],
+            "edges": [{"source": source, "target": target} for source, target in self.edges],
         }
 
     def _count(self, shown: Shown, direction: Direction, has_edges: bool) -> dict[str, int | None]:

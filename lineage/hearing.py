@@ -36,7 +36,7 @@ def statements_in(changes: list[Change]) -> Iterator[Statement]:
         elif manifest := getattr(payload, "manifest", None):
             runs = [report for change in own if isinstance(report := change.arrival.report, RunReport)]
             ran = {step.source_id for run in runs for step in run.steps}
-            yield from dbt.told_in(manifest, job.pk, max((run.target for run in runs), default=""), ran)
+            yield from dbt.told_in(manifest, job.pk, ran)
 
 
 def unheard(statements: list[Statement], now: datetime) -> list[Statement]:

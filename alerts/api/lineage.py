@@ -149,7 +149,7 @@ class EdgeViewSet(mixins.ListModelMixin, GatedViewSet):
     filterset_class = EdgeFilter
 
     def get_queryset(self) -> QuerySet:
-        unreported = Node.objects.filter(kind="job").exclude(job__in=Job.objects.all())
+        unreported = Node.objects.filter(job__isnull=False).exclude(job__in=Job.objects.all())
         return super().get_queryset().exclude(source__in=unreported).exclude(target__in=unreported)
 
     def paginate_queryset(self, queryset: Any) -> Any:

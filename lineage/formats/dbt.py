@@ -10,10 +10,10 @@ from lineage.names import TableName
 from lineage.statements import INLET, OUTLET, Flow, Ref, Statement
 
 
-def told_in(manifest: Manifest, job_id: UUID, target: str, ran: Collection[str]) -> list[Statement]:
+def told_in(manifest: Manifest, job_id: UUID, ran: Collection[str]) -> list[Statement]:
     """The project's edges and, if some nodes ran, the job's own, which last until the project changes."""
     project = _Project(manifest, job_id)
-    subject, at = f"manifest/{target}", manifest.metadata.generated_at
+    subject, at = "manifest", manifest.metadata.generated_at
     declared = Statement(Origin.DBT.value, job_id, subject, at, replaces=[""]).connect({"": project.flows()})
     if not (flows := project.flows_of_job(ran)):
         return [declared]

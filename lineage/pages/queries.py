@@ -20,7 +20,9 @@ HARMLESS = (Outcome.USED, Outcome.UNTAGGED, Outcome.NO_TABLES)
 class QueryFilter(FilterSet):
     q = Search("cause", "example")
     warehouse = VisibleChoice(Warehouse)
-    outcome = ChoiceFilter(choices=[each for each in Outcome.choices if each[0] not in HARMLESS])
+    outcome = ChoiceFilter(
+        choices=[each for each in Outcome.choices if each[0] not in HARMLESS], empty_label="Any reason"
+    )
 
 
 class QueryList(ListPage):

@@ -90,7 +90,7 @@ def _parsed(shape: str, dialect: str) -> Usage | tuple[Outcome, str]:
         if isinstance(error.__cause__, RecursionError):
             return too_deep
         first = error.errors[0] if error.errors else {}
-        said = re.sub(r"<[^>]*>?", "…", first.get("description") or "Invalid SQL")
+        said = re.sub(r"( but got| for)? <.*", "", first.get("description") or "Invalid SQL")
         return Outcome.UNPARSABLE, one_line(f"{said}, near “{first.get('highlight', '')}”.", 200)
     except (SqlglotError, AssertionError, AttributeError, LookupError, TypeError, ValueError):
         return Outcome.UNPARSABLE, "The query is cut off, or is not SQL of this warehouse."

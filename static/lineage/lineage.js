@@ -4,6 +4,8 @@ const part = (name) => panel.querySelector(`[data-part="${name}"]`);
 const DIRECTIONS = ["upstream", "downstream"];
 const READABLE_ZOOM = 0.7;
 const LONGEST_LINE = 26;
+const ruler = document.createElement("canvas").getContext("2d");
+ruler.font = `600 12px ${getComputedStyle(panel).fontFamily}`;
 
 async function fetchJson(url) {
   const reply = await fetch(url, { headers: { Accept: "application/json" } });
@@ -54,7 +56,7 @@ function stylesheet() {
 
 function labelled(...lines) {
   const cut = lines.map((line) => (line.length > LONGEST_LINE ? `${line.slice(0, 12)}…${line.slice(13 - LONGEST_LINE)}` : line));
-  return { label: cut.join("\n"), width: 20 + 6.6 * Math.max(...cut.map((line) => line.length)) };
+  return { label: cut.join("\n"), width: 18 + Math.max(...cut.map((line) => ruler.measureText(line).width)) };
 }
 
 function labelOf({ kind, name, problem }) {
@@ -90,7 +92,9 @@ function offerMore(cy) {
       ]);
     }
   }
-  cy.layout({ name: "dagre", rankDir: "LR", nodeSep: 10, rankSep: 40, edgeSep: 4, fit: false }).run();
+  cy.layout({ name: "dagre", rankDir: "LR", nodeSep: 10, rankSep: 48, edgeSep: 4, fit: false }).run();
+  panel.style.setProperty("--graph-height", `${Math.ceil(cy.elements().boundingBox().h) + 64}px`);
+  cy.resize();
 }
 
 async function expand(cy, more) {
