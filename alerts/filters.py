@@ -32,7 +32,7 @@ class AlertFilter(ReaderFilter):
     assignee = filters.UUIDFilter()
     unassigned = filters.BooleanFilter("assignee", "isnull")
     since = filters.IsoDateTimeFilter("opened_at", "gte")
-    search = filters.CharFilter(method="by_name", help_text="Part of a job's or table's name.")
+    search = filters.CharFilter(method="by_name", help_text="Part of the name of a job, table or monitor.")
 
     def by_openness(self, alerts: QuerySet[Alert], _: str, is_open: bool) -> QuerySet[Alert]:
         return (
@@ -43,7 +43,9 @@ class AlertFilter(ReaderFilter):
         return self._from(alerts, Q((path, value)))
 
     def by_name(self, alerts: QuerySet[Alert], _: str, text: str) -> QuerySet[Alert]:
-        return self._from(alerts, Q(job__name__icontains=text) | Q(table__name__icontains=text))
+        links = visible(self.user, AlertMonitor).filter(monitor__name__icontains=text)
+        by_origin = self._from(alerts, Q(job__name__icontains=text) | Q(table__name__icontains=text))
+        return by_origin | alerts.filter(pk__in=links.values("alert"))
 
     def by_monitor(self, alerts: QuerySet[Alert], _: str, pk: Any) -> QuerySet[Alert]:
         return alerts.filter(pk__in=visible(self.user, AlertMonitor).filter(monitor=pk).values("alert"))

@@ -76,9 +76,18 @@ def _recount(user: Any, found: dict[UUID, Digest]) -> None:
 def _choose_leads(user: Any, found: list[Digest]) -> None:
     """The worst of what still fails or, when nothing does, the failure that began it."""
     leads = {d.alert.pk: UUID(troubles[0].failure) for d in found if (troubles := d.troubles)}
+    if recovered := [digest.alert.pk for digest in found if digest.alert.pk not in leads]:
+        leads |= _first_failures(user, recovered)
+    failures = visible(user, Failure).select_related("job").in_bulk(leads.values())
+    for digest in found:
+        digest.lead = failures.get(leads.get(digest.alert.pk))
+
+
+def _first_failures(user: Any, alert_ids: list[UUID]) -> dict[UUID, UUID]:
+    """A task's rather than its run's, since that names the place."""
     first_links = (
         visible(user, AlertFailure)
-        .filter(alert__in=[digest.alert.pk for digest in found if digest.alert.pk not in leads])
+        .filter(alert__in=alert_ids)
         .annotate(place=Window(RowNumber(), partition_by=F("alert"), order_by="pk"))
         .filter(place__lte=SAMPLE)
         .order_by("pk")
@@ -86,7 +95,4 @@ def _choose_leads(user: Any, found: list[Digest]) -> None:
     earliest = defaultdict(list)
     for alert_id, failure_id, subject in first_links.values_list("alert", "failure", "failure__subject"):
         earliest[alert_id].append((not subject, failure_id))
-    leads |= {pk: min(sample, key=lambda entry: entry[0])[1] for pk, sample in earliest.items()}
-    failures = visible(user, Failure).select_related("job").in_bulk(leads.values())
-    for digest in found:
-        digest.lead = failures.get(leads.get(digest.alert.pk))
+    return {pk: min(sample, key=lambda entry: entry[0])[1] for pk, sample in earliest.items()}

@@ -27,7 +27,9 @@ class Silences:
         self.silences = list(Silence.objects.filter(ends_at__gt=since))
         self.tagged: dict[str, set[str]] = defaultdict(set)
         if tags := {silence.tag.casefold() for silence in self.silences if silence.tag}:
-            for tag, job_id in JobTag.objects.filter(tag__in=tags, job__in=origins).values_list("tag", "job"):
+            for tag, job_id in JobTag.objects.filter(tag__in=tags, job__in=[*map(UUID, origins)]).values_list(
+                "tag", "job"
+            ):
                 self.tagged[tag].add(str(job_id))
 
     def until(self, policy: Policy, origin: str, now: float) -> float | None:

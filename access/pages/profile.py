@@ -41,7 +41,10 @@ class ProfilePage(FormView):
     template_name = "access/profile.html"
 
     def get_form_kwargs(self) -> dict[str, Any]:
-        return {**super().get_form_kwargs(), "instance": User.objects.get(pk=self.request.user.pk)}
+        return {
+            **super().get_form_kwargs(),
+            "instance": User.objects.get(username=self.request.user.get_username()),
+        }
 
     def form_valid(self, form: ProfileForm) -> HttpResponse:
         with errors_on(form):

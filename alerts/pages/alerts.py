@@ -8,7 +8,6 @@ from django_filters import ChoiceFilter
 
 from access.gate import may, visible
 from access.pages.base import DetailPage, ListPage
-from access.pages.filters import VisibleChoice
 from alerts.filters import AlertFilter
 from alerts.history import fates, timeline
 from alerts.messages import without_echoes
@@ -21,7 +20,7 @@ from alerts.silencing import silences_on
 from alerts.verdicts import explain
 from jobs.models import Run
 from jobs.recent_runs import recent_runs
-from monitors.models import Monitor, Priority, Triage
+from monitors.models import Priority, Triage
 
 MAX_SHOWN = 5
 
@@ -40,15 +39,14 @@ class AlertListFilter(Narrowable, AlertFilter):
     )
     priority = ChoiceFilter(choices=Priority.choices, empty_label="Any priority")
     triage_priority = ChoiceFilter(choices=Triage.choices, empty_label="Any triage")
-    monitor = VisibleChoice(Monitor, label="Monitor", method="by_monitor")
     assigned = ChoiceFilter(
         label="Assignee",
         empty_label="Any assignee",
         choices=[("me", "Assigned to me"), ("nobody", "Unassigned")],
         method="by_assignee",
     )
-    shown = ("search", "status", "priority", "triage_priority", "monitor", "assigned")
-    search_hint = "Search by job or table"
+    shown = ("search", "status", "priority", "triage_priority", "assigned")
+    search_hint = "Search by job, table or monitor"
 
     def filter_queryset(self, queryset: QuerySet[Alert]) -> QuerySet[Alert]:
         alerts = super().filter_queryset(queryset)
@@ -99,7 +97,9 @@ class AlertPage(DetailPage):
             stamp=_stamp(digest),
             explained=explain(user, shown),
             has_more=len(failures) > len(shown),
-            kept_runs=set(Run.objects.filter(pk__in=[f.run_id for f in shown]).values_list("pk", flat=True)),
+            kept_runs=set(
+                Run.objects.filter(pk__in=[f.run_id for f in shown if f.run_id]).values_list("pk", flat=True)
+            ),
             notes={monitor.notes: monitor for monitor in monitors if monitor.notes},
             silences=silences_on(user, [job.pk for job in digest.jobs], monitors) if alert.is_open else [],
             runs=recent_runs([digest.jobs[0].pk])[digest.jobs[0].pk] if len(digest.jobs) == 1 else [],

@@ -1,11 +1,13 @@
 from typing import Any, ClassVar
 
 from django import forms
+from django.db.models import Model
 
 from access.gate import visible
 from alerts.filters import ReaderFilter
 from jobs.models import Integration, Job
 from lineage.models import Table
+from monitors.models import Monitor
 
 
 class Narrowable(ReaderFilter):
@@ -26,11 +28,17 @@ class Narrowable(ReaderFilter):
         return form
 
     def narrowed_to(self) -> list[Any]:
-        """The job, table or integration that a link has narrowed the list to."""
+        """The job, table, integration or monitor that a link has narrowed the list to."""
         values = self.form.cleaned_data if self.is_valid() else {}
+        models: dict[str, type[Model]] = {
+            "job": Job,
+            "table": Table,
+            "integration": Integration,
+            "monitor": Monitor,
+        }
         return [
             row
-            for name, model in (("job", Job), ("table", Table), ("integration", Integration))
+            for name, model in models.items()
             if values.get(name)
             for row in visible(self.user, model).filter(pk=values[name])
         ]

@@ -4,7 +4,7 @@ from typing import Any
 
 from django import forms
 from django.contrib import messages
-from django.core.exceptions import ValidationError
+from django.core.exceptions import PermissionDenied, ValidationError
 from django.template.defaultfilters import pluralize
 from django.urls import path
 
@@ -55,7 +55,11 @@ class Respond(ActionPage):
         user = self.request.user
         changes = ResponseForm(user, self.request.POST).changes()
         alerts = [self.object] if self.object else self._checked()
-        respond(user, alerts, changes)
+        try:
+            respond(user, alerts, changes)
+        except PermissionDenied as refusal:
+            # The role allows it and this alert does not, which is better said beside the alert.
+            raise ValidationError(str(refusal)) from None
         if not self.object:
             messages.success(self.request, f"Updated {len(alerts)} alert{pluralize(len(alerts))}.")
 

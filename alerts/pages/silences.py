@@ -52,7 +52,7 @@ class SilenceForm(forms.Form):
         """The chosen job and the first that match, since there may be far too many for one select."""
         offered = list(jobs.filter(name__icontains=search).order_by("name", "id")[:MAX_JOBS_OFFERED])
         with suppress(ValidationError):
-            offered = [*jobs.filter(pk=self.data.get("job") or self.initial["job"] or None), *offered]
+            offered = [*jobs.filter(pk=self.data.get("job") or self.initial["job"] or ""), *offered]
         if search and offered:
             self.initial["job"] = offered[0].pk
         return [("", "Any job"), *{job.pk: f"{job} · {job.integration}" for job in offered}.items()]

@@ -59,7 +59,8 @@ class JobList(ListPage):
         return super().filtered().defer("description", "successes").prefetch_related("integration")
 
     def get_context_data(self, **kwargs: Any) -> dict[str, Any]:
-        context, user = super().get_context_data(**kwargs), self.request.user
+        context = super().get_context_data(**kwargs)
+        user: Any = self.request.user
         jobs = context["page"].rows
         runs, monitors = recent_runs([job.pk for job in jobs]), monitors_of(user, jobs)
         return {

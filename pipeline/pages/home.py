@@ -63,12 +63,12 @@ def _jobs(user: Any) -> dict[str, Any]:
     failing = jobs.filter(last_status__in=RUN_FAILED)
     listed = list(failing.order_by("-last_ended_at")[:MAX_LISTED])
     runs, monitors = recent_runs([job.pk for job in listed]), monitors_of(user, listed)
-    counts = jobs.aggregate(job_count=Count("pk"), covered_count=Count("pk", filter=covered_for(user)))
+    total, covered = jobs.count(), jobs.filter(covered_for(user)).count()
     return {
-        **counts,
-        "uncovered_count": counts["job_count"] - counts["covered_count"],
+        "job_count": total,
+        "uncovered_count": total - covered,
         # Rounded down, so that one uncovered job among thousands is not 100%.
-        "covered_percent": 100 * counts["covered_count"] // (counts["job_count"] or 1),
+        "covered_percent": 100 * covered // (total or 1),
         "failing_count": failing.count(),
         "failing": [(job, runs[job.pk], monitors[job.pk]) for job in listed],
     }

@@ -6,6 +6,7 @@ from types import SimpleNamespace
 import pytest
 
 from tests.support.driver import run_event
+from tests.support.pages import browsing
 
 
 @pytest.fixture
@@ -58,3 +59,15 @@ def test_one_team_closing_leaves_the_other_paged(api, etl):
     closed = teams[0].patch(path, status="fixed")
     assert (closed["status"], [monitor["status"] for monitor in closed["monitors"]]) == ("open", ["fixed"])
     assert teams[1].patch(path, status="fixed")["status"] == "fixed"
+
+
+def test_the_page_shows_the_readers_part_and_says_why_they_cannot_close_it(api, world):
+    client, page = browsing(world.reader), f"/alerts/{world.alert['id']}/"
+    reply = client.post(f"{page}respond/", {"status": "fixed"}, follow=True)
+    assert (
+        "ledger broke" in reply.text
+        and "1 failure in all" in reply.text
+        and "hidden-" not in reply.text.replace("visually-hidden", "")
+    )
+    assert [message.level_tag for message in reply.context["messages"]] == ["error"]
+    assert api.get(page[1:])["status"] == "open"

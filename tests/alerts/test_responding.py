@@ -101,6 +101,7 @@ def test_filters(api, etl, alert, admin_user):
         assert found(query) == ["orders"], query
     for query in (
         "open=false",
+        f"search={monitor['name']}",
         f"monitor={monitor['id']}",
         f"integration={other['id']}",
         f"assignee={admin_user.pk}",

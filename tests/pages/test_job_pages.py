@@ -33,7 +33,7 @@ def test_a_hidden_monitor_shows_in_no_column_filter_or_count(api, etl, jobs):
     domain = api.create("domains/", name="shop", integrations=[etl["id"]])
     reader = browsing(api.user("viewer", domains=[domain["id"]]))
     assert listed(reader, "coverage=uncovered") == {"orders": [], "scratch": []}
-    assert reader.get("/").context["covered_count"] == 0
+    assert reader.get("/").context["covered_percent"] == 0
 
 
 def test_the_strip_holds_the_latest_runs_oldest_first(api, etl, admin_client):

@@ -41,7 +41,8 @@ def artifacts(
     started: datetime, incidents: list[Incident], random: Random
 ) -> tuple[dict[str, Any], datetime]:
     """With the time at which the run ends."""
-    results, broken, at = [], set(), started
+    broken: set[str] = set()
+    results, at = [], started
     for name in [*MODELS, *TESTS]:
         incident = next((incident for incident in incidents if incident.step == name), None)
         status = incident.status if incident else "success" if name in MODELS else "pass"

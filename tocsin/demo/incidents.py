@@ -63,7 +63,7 @@ INCIDENTS = [
     ),
     Incident(
         "nightly_build", "unique_fct_orders_order_id", 24, 0, "Got 37 results, configured to fail if != 0",
-        [(18, "analytics-engineer", {"status": "in_progress", "assignee": "analytics-engineer", "comment": "The duplicates are split shipments. Fixing the join."})],
+        [(5, "analytics-engineer", {"status": "in_progress", "assignee": "analytics-engineer", "comment": "The duplicates are split shipments. Fixing the join."})],
         "fail",
     ),
     Incident("nightly_build", "not_null_dim_customers_email", 72, 0, "Got 12 results, configured to warn if != 0", status="warn"),

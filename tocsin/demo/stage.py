@@ -19,7 +19,7 @@ class Stage:
     def __init__(self) -> None:
         self.http = httpx.Client(
             transport=httpx.WSGITransport(get_wsgi_application()), base_url=settings.TOCSIN_URL
-        )  # type: ignore[arg-type]
+        )
         self.keys: dict[str, str] = {}  # by the name of a user, an integration or a warehouse
         self.ids: dict[str, str] = {}  # by name
         self.unsent_runs: dict[str, list[dict[str, Any]]] = defaultdict(list)
