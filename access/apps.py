@@ -1,6 +1,6 @@
 from django.apps import AppConfig
 from django.core.management import call_command
-from django.db.backends.sqlite3.features import DatabaseFeatures as SQLiteFeatures
+from django.db.backends.sqlite3.base import DatabaseWrapper as SQLite
 from django.db.models.signals import post_migrate
 
 
@@ -15,7 +15,7 @@ class AccessConfig(AppConfig):
         revision.follow_edits()
         # Django prefetches a foreign key on SQLite as a chain of ORs, which SQLite refuses past 1,000
         # rows. It does so for composite keys, and we have none.
-        SQLiteFeatures.supports_tuple_lookups = True
+        SQLite.features_class.supports_tuple_lookups = True
 
 
 def _create_cache_table(**_: object) -> None:
