@@ -136,7 +136,7 @@ class VendorApi:
         for credential in self.login.kept.values() if self.login.kept else ():
             secret = credential.rpartition(" ")[2]
             reason = reason.replace(secret, "***") if len(secret) > 7 else reason
-        cause = f"{self.host} answered {status} to {reply.request.url.path}: {reason}"
+        cause = f"{self.host} answered {status} ({reply.request.url.path}): {reason}"
         if status in (401, 403) and not _is_temporary(reply):
             return CredentialsRefused(cause, status)
         return (NotFound if status == 404 else VendorError)(cause, status)

@@ -122,6 +122,8 @@ class _Collection:
 
     def _save(self, failure: VendorError | None) -> None:
         window, problem = self.window, str(failure or self.trouble)
+        if isinstance(failure, CredentialsRefused):
+            problem = f"The credentials were refused. {problem}"
         seen = window.seen | window.seen_before if failure else window.seen
         in_a_row = self.state.problems_in_a_row + 1 if problem else 0
         changes: dict[str, Any] = {

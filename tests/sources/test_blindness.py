@@ -44,7 +44,7 @@ def test_failure_audiences_stand_in_for_a_monitors_own(connect, api, receiver):
         ((200, {"next_page_token": "again"}), "pages never end"),
         (
             (429, {"message": "Slow down."}, {"Retry-After": "3600"}),
-            "answered 429 to /api/2.2/jobs/list: Slow down.",
+            "answered 429 (/api/2.2/jobs/list): Slow down.",
         ),
         ((302, "", {"Location": "/login"}), "answered 302"),
         ((200, {"jobs": [{}]}), "jobs[0].job_id: Field required"),

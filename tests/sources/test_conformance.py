@@ -131,7 +131,10 @@ def test_refused_credentials_are_told_once_and_so_is_their_recovery(source, rece
         source.collect()
         source.wait(hours=1)
     assert receiver.types() == ["integration.blind"]
-    assert "answered 40" in source.state["blind_cause"] and SECRET not in source.state["blind_cause"]
+    assert (
+        "credentials were refused" in source.state["blind_cause"]
+        and SECRET not in source.state["blind_cause"]
+    )
 
     source.fake.accepts_secret = True
     source.collect()
