@@ -10,6 +10,7 @@ from django.utils.module_loading import import_string
 FOLLOWERS: list[str] = [
     "alerts.owners.notices.follow",
     "pipeline.clock.lost_runs.note_heartbeats",
+    "pipeline.clock.slas.note_overruns",
     "pipeline.backtest.journal.write_journal",
     "pipeline.checks.store_checks",
     "pipeline.collection.cues.cue_doubtful_tries",
