@@ -17,7 +17,7 @@ from jobs.models import Integration
 from jobs.sources.base import EVERYTHING, Hook, Unverified
 from jobs.vendors.api import VendorError
 from pipeline.inbox import accept
-from pipeline.intake.endpoint import Rejected, intake, parse, pusher_of, read_body
+from pipeline.intake.endpoint import Rejected, intake, parse, pusher_of, read_body, read_signed_body
 from pipeline.kinds import register
 
 MAX_HOOK_BYTES = 2**20
@@ -35,7 +35,7 @@ def webhook(request: HttpRequest, pk: UUID) -> HttpResponse:
     integration = Integration.objects.select_related("key").filter(pk=pk).first()
     if integration is None or not (source := source_of(integration)):
         raise Rejected(404, "No connected integration has this address.")
-    body, token = read_body(request, MAX_HOOK_BYTES), webhook_token(integration)
+    body, token = read_signed_body(request, MAX_HOOK_BYTES), webhook_token(integration)
     has_token = bool(token) and hmac.compare_digest(token.encode(), _presented_token(request))
     try:
         if handshake := source.verify(Hook(webhook_url(pk), request.headers, body, has_token)):
