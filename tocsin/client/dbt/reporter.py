@@ -35,7 +35,10 @@ class Reporter:
             if invocation.manifest:
                 self._spool.put(ARTIFACTS, {**self._job, "manifest": invocation.manifest})
             return
-        invocation.id = invocation.id or str(uuid.uuid4())
+        if not invocation.id:
+            invocation.id = str(uuid.uuid4())
+            if child.process and not child.stopped_by:
+                invocation.errors.append("dbt ended before it logged anything, as it does on a bad argument.")
         if invocation.builds and (results := invocation.take_results()):
             self._put(PROGRESS, results)
         was_stopped = bool(code and child.stopped_by)
