@@ -18,9 +18,13 @@ class Reporter:
     def __init__(self, job: Json, invocation: Invocation, spool: Spool) -> None:
         self._job, self._invocation, self._spool = job, invocation, spool
         self._last_report = float("-inf")
+        self._has_sent_manifest = False
 
     def keep_up(self) -> None:
         invocation, is_quiet = self._invocation, time.monotonic() - self._last_report > HEARTBEAT_SECONDS
+        if invocation.builds and invocation.manifest and not self._has_sent_manifest:
+            # Ahead of any result, so that the message of a failure can name the tables below it.
+            self._send_manifest()
         # While the server is away, results gather into few reports, and heartbeats do not pile up.
         if invocation.builds and invocation.id and invocation.project and (self._spool.is_empty or is_quiet):
             results = invocation.take_results()
@@ -33,7 +37,7 @@ class Reporter:
         if not code and not (invocation.builds and invocation.id):
             # A command that builds nothing is no run, and must not pass for a good one.
             if invocation.manifest:
-                self._spool.put(ARTIFACTS, {**self._job, "manifest": invocation.manifest})
+                self._send_manifest()
             return
         if not invocation.id:
             invocation.id = str(uuid.uuid4())
@@ -48,6 +52,10 @@ class Reporter:
             "error": "\n".join([*filter(None, invocation.errors), child.ending]) if code else "",
         }
         self._put(ARTIFACTS, {**artifacts, "ending": ending})
+
+    def _send_manifest(self) -> None:
+        invocation, self._has_sent_manifest = self._invocation, True
+        self._spool.put(ARTIFACTS, {**self._job, "project": invocation.project, "manifest": invocation.manifest})
 
     def _put(self, path: str, fields: Json) -> None:
         invocation = self._invocation
