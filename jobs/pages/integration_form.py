@@ -36,8 +36,10 @@ class IntegrationForm(forms.Form):
         domains.queryset, domains.required = visible(user, Domain), not scope_of(user).all_domains
         self.has_domains = domains.queryset.exists()
         source, stored = SOURCES.get(integration.type), integration.settings
-        self.connection = source and SettingsForm(
-            source.connection, data, stored=stored, optional=not stored, prefix="connection"
+        self.connection = (
+            SettingsForm(source.connection, data, stored=stored, optional=not stored, prefix="connection")
+            if source
+            else None
         )
 
     def is_valid(self) -> bool:

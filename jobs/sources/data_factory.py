@@ -135,9 +135,9 @@ class DataFactory(Source[DataFactoryConnection]):
     def _query(self, path: str, shape: type[T], after: datetime, before: datetime) -> Iterator[T]:
         def fetch(token: str | None) -> tuple[list[T], str | None]:
             body = {"lastUpdatedAfter": after.isoformat(), "lastUpdatedBefore": before.isoformat()}
-            page = self.api.post(
-                path, Page[shape], {**body, **({"continuationToken": token} if token else {})}
-            )  # type: ignore[valid-type]
+            if token:
+                body["continuationToken"] = token
+            page = self.api.post(path, Page[shape], body)  # type: ignore[valid-type]
             return page.value, page.token
 
         return by_token(fetch)

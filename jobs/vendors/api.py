@@ -149,7 +149,7 @@ def segment(name: str) -> str:
 
 def by_token(fetch: Callable[[str | None], tuple[Sequence[T], str | None]]) -> Iterator[T]:
     """Every item, where each page names the next."""
-    token, used, empty = None, set(), 0
+    token, used, empty = None, set[str](), 0
     while True:
         items, token = fetch(token)
         yield from items

@@ -21,7 +21,7 @@ PACKAGES = {
     "2": ("apache-airflow==2.10.5", "apache-airflow-providers-openlineage<2.3", *EXTRAS),
 }
 FOR_AIRFLOW_2 = {
-    "from airflow.sdk import": "from sdk_names import",
+    "from airflow.sdk import": "from airflow_sdk_names import",
     "airflow.sdk.exceptions": "airflow.exceptions",
     "airflow.providers.standard.operators": "airflow.operators",
 }
@@ -140,7 +140,7 @@ class Airflow:
         for folder in ("dags", "plugins"):
             (self.home / folder).mkdir()
         if self.version == "2":
-            (self.home / "plugins" / "sdk_names.py").write_text(SDK_NAMES)
+            (self.home / "plugins" / "airflow_sdk_names.py").write_text(SDK_NAMES)
         for file in (SAMPLES / "airflow" / "dags").glob("*.py"):
             text = file.read_text()
             for new, old in FOR_AIRFLOW_2.items() if self.version == "2" else ():
