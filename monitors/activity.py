@@ -14,7 +14,7 @@ from monitors.models import Monitor
 from monitors.selection import Grouping, Selection
 
 # Their values can name things in other domains.
-_FOR_ALL_DOMAINS = {"Audiences", "Failure audiences", "Domain", "Volume"}
+_FOR_ALL_DOMAINS = {"Audiences", "Failure audiences", "Domain"}
 
 
 def entries_of(monitor: Monitor) -> QuerySet[LogEntry]:

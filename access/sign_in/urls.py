@@ -4,9 +4,10 @@ from allauth.account import views
 from django.conf import settings
 from django.contrib.auth.decorators import login_not_required
 from django.core.exceptions import PermissionDenied
-from django.http import HttpRequest, HttpResponse
+from django.http import Http404, HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 from django.urls import path, re_path
+from django.views.defaults import page_not_found
 from django.views.generic import RedirectView
 
 from access.sign_in.passwords import ChangePassword, Reset, SignIn
@@ -60,5 +61,7 @@ urlpatterns = [
     re_path(f"^{provider}callback/$", single_sign_on, {"step": "callback"}, name="openid_connect_callback"),
     path("accounts/oidc/cancelled/", sign_in_refused, name="socialaccount_login_cancelled"),
     path("admin/login/", admin_sign_in),
+    # Django's "view on site" redirect would say whether a hidden row exists.
+    re_path("^admin/r/", page_not_found, {"exception": Http404()}),
     path("admin/password_change/", RedirectView.as_view(pattern_name="account_change_password")),
 ]

@@ -12,10 +12,7 @@ function send(values, { target = "#picker", cursors } = {}) {
       return htmx.ajax("POST", `${form.dataset.pickerUrl}?${query}`, { source: form, target, swap: "outerHTML", values });
     })
     .catch(() => {}) // shell.js tells the reader
-    .then(() => {
-      waiting--;
-      if (!["page", "search", "count"].includes(values.do)) htmx.trigger(form, "picked");
-    });
+    .then(() => waiting--);
 }
 
 function debounced(work) {

@@ -3,6 +3,7 @@ from auditlog.models import LogEntry
 from django.apps import apps
 from django.contrib import admin
 from django.contrib.auth.models import Group, Permission
+from django.contrib.contenttypes.models import ContentType
 from guardian.models import UserObjectPermission
 
 from access.admin.base import GatedAdmin
@@ -142,6 +143,11 @@ def test_history_names_the_actor_and_holds_no_secret(api, admin_client):
     entries = admin_client.get(f"/admin/access/user/{user['id']}/history/").context["entries"]
     assert entries[0][0].actor.username == "admin"
     assert entries[0][1] == [("First name", "", "Dana"), ("Password", "(secret)", "(secret)")]
+
+
+def test_the_admins_shortcut_does_not_tell_that_a_row_exists(api, etl):
+    kind = ContentType.objects.get(model="integration").pk
+    assert browsing(api.user("admin")).get(f"/admin/r/{kind}/{etl['id']}/").status_code == 404
 
 
 def test_a_filter_in_the_url_cannot_spell_out_a_password(admin_client):

@@ -265,6 +265,18 @@ def test_the_api_counts_and_lists_coverage(api, etl, jobs):
     assert {job["name"] for job in api.list(f"{url}jobs/")} == {"orders", "billing"}
 
 
+def test_activity_tells_changes_in_words(api, etl, jobs, admin_client):
+    url = f"monitors/{api.monitor(etl)['id']}/"
+    api.patch(url, selection={"jobs": [{"id": jobs["orders"]}]}, conditions=["job_sla_miss"], priority="P1")
+    [(_, changes), (created, _)] = admin_client.get(f"/{url}activity/").context["entries"]
+    assert created.actor.username == "admin"
+    assert changes == [
+        ("Conditions", "Job failure, Task failure, SLA miss", "SLA miss"),
+        ("Priority", "", "P1"),
+        ("Selection", "All jobs", "orders"),
+    ]
+
+
 def test_html_in_names_stays_text(api, etl, admin_client):
     markup = "<img src=x>"
     api.push_job(etl, markup, [markup])
