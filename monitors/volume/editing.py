@@ -9,11 +9,11 @@ from typing import Any
 
 from django.core.exceptions import ValidationError
 from django.db import transaction
-from django.db.models import QuerySet
+from django.db.models import Prefetch, QuerySet
 from django.utils import timezone
 
 from access.bulk import upsert
-from access.gate import require, visible
+from access.gate import may, require, scope_of, visible
 from access.ids import derived_id
 from access.scope import Scope
 from audiences.models import Audience
@@ -82,7 +82,8 @@ def store_rules(user: Any, rules: Sequence[VolumeRule]) -> None:
     """Stores what `build_rule` gave, once the monitors are saved. A table that stays keeps its result."""
     now, ids = timezone.now(), [rule.pk for rule in rules]
     tables = tables_named(name for rule in rules for name in rule.names)
-    stored = VolumeRule.objects.prefetch_related("warehouse", "results__table").in_bulk(ids)
+    with_tables = VolumeResult.objects.select_related("table")
+    stored = VolumeRule.objects.select_related("warehouse").prefetch_related(Prefetch("results", with_tables)).in_bulk(ids)
     _log_edits(user, [(stored[rule.pk], rule) for rule in rules if rule.pk in stored])
     results, redefined = [], []
     for rule in rules:
@@ -170,6 +171,8 @@ def _log_edits(user: Any, edits: list[tuple[VolumeRule, VolumeRule]]) -> None:
 
 
 def _require_usable(user: Any, monitor: Monitor, tables: Iterable[Table]) -> None:
+    if scope_of(user).all_domains and may(user, "view", Table) and not monitor.domain_id:
+        return
     wanted = {table.pk: table for table in tables if table.warehouse_id}
     usable = in_domain(monitor, visible(user, Table)).filter(pk__in=wanted)
     for pk in wanted.keys() - set(usable.values_list("pk", flat=True)):
