@@ -1,7 +1,9 @@
 """One suite for every type: PostgreSQL, MariaDB and DuckDB are real, and the rest are fakes."""
 
+import sys
 from datetime import UTC, datetime, timedelta
 from itertools import accumulate
+from subprocess import PIPE, Popen
 
 import pytest
 
@@ -264,3 +266,16 @@ def test_a_refused_token_is_the_cause(api, site, warehouse):
     assert "The token is not valid" in tested["error"]
     work(api)
     assert "401" in api.get(f"warehouses/{warehouse['id']}/")["discovery_error"]
+
+
+@only("duckdb")
+def test_a_duckdb_writer_is_waited_for_and_then_named_as_the_cause(api, site, warehouse):
+    site.create("orders")
+    work(api)
+    rule = add_rule(api, warehouse, size("GT", 1), table="sales.orders")
+    holding = f"import duckdb; held = duckdb.connect({str(site.file)!r}); print(flush=True); input()"
+    with Popen([sys.executable, "-c", holding], stdin=PIPE, stdout=PIPE) as writer:
+        writer.stdout.readline()
+        assert "lock" in run_now(api, rule)["results"][0]["detail"]
+        writer.communicate(b"\n")
+    assert run_now(api, rule)["state"] == "passing"
