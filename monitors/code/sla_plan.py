@@ -38,10 +38,11 @@ class SlaPlan:
     def save(self) -> None:
         for sla in self.to_save:
             set_sla(self.directory.user, sla.job, **sla.terms)
-        for job in Job.objects.filter(pk__in=self.undeclared):
+        leaving = list(Job.objects.filter(pk__in=self.undeclared))
+        for job in leaving:
             remove_sla(self.directory.user, job)
-        self.namespace.sla_jobs.remove(*self.undeclared)
-        self.namespace.sla_jobs.add(*(sla.job_id for sla in self.to_save))
+        self.namespace.sla_jobs.remove(*leaving)
+        self.namespace.sla_jobs.add(*(sla.job for sla in self.to_save))
 
     def _plan(self, entry: SlaEntry, path: Path) -> None:
         sla = read_sla(entry, self.directory)

@@ -38,7 +38,7 @@ class Chains:
         for failure in failures:
             if failure.run_id in self.parents:
                 self.children[self.parents[failure.run_id]].add(failure.origin)
-        starters = Run.objects.filter(job__in={job for job, _ in self.children}).values_list(
+        starters = Run.objects.filter(job__in={UUID(job) for job, _ in self.children}).values_list(
             "pk", "job", "source_id"
         )
         self.run_names: dict[str | None, tuple[str, str]] = {

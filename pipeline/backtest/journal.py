@@ -57,7 +57,7 @@ def write_journal(batch: "Batch") -> None:
     for change in batch.changes:
         if not (change.findings or change.progress):
             continue
-        job, run_id, at = change.job, change.run and change.run.pk, change.arrival.at
+        job, run_id, at = change.job, change.run.pk if change.run else None, change.arrival.at
         failures, is_history = [], change.arrival.route == "history"
         if is_history:
             # It all arrived at once, so it is placed where it happened.

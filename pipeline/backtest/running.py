@@ -48,7 +48,7 @@ class _Subject:
 def backtest_monitor(user: Any, edit: Edit, days: int = USUAL_DAYS) -> Outcome:
     """For a checked edit. If it changes a stored monitor, the outcome says what it gains and loses."""
     stored = Monitor.objects.filter(pk=edit.monitor.pk).first()
-    return backtest(user, [Pair(stored and Edit(stored), edit)], days).monitors[0]
+    return backtest(user, [Pair(Edit(stored) if stored else None, edit)], days).monitors[0]
 
 
 def backtest(user: Any, pairs: Sequence[Pair], days: int = USUAL_DAYS) -> Backtest:

@@ -21,9 +21,8 @@ def get_user(request: Any) -> dict[str, Any]:
     user = request.user
     integrations = list(visible(user, Integration).defer("settings"))
     # `import dbt-run` insists on a warehouse. With none, it chooses among the dbt integrations.
-    warehouses = list(visible(user, Warehouse).defer("settings")) or [
-        each for each in integrations if each.is_dbt
-    ]
+    warehouses: list[Any] = list(visible(user, Warehouse).defer("settings"))
+    warehouses = warehouses or [each for each in integrations if each.is_dbt]
     rights = {"AssetsEdit": may(user, "change", Integration), "MonitorsAccess": may(user, "view", Monitor)}
     return {
         "firstName": user.first_name or user.get_username(),

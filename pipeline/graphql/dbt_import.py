@@ -47,7 +47,7 @@ def upload(request: HttpRequest, upload_id: str) -> HttpResponse:
     body, found, problems = read_body(request, MAX_DBT_BYTES), {}, {}
     for part, shape in (("manifest", Manifest), ("run_results", Results)):
         try:
-            found[part] = shape.model_validate_json(body)  # type: ignore[attr-defined]
+            found[part] = shape.model_validate_json(body)
             break
         except pydantic.ValidationError as error:
             problems[part] = sentences(error)[0]

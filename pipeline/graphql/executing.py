@@ -18,7 +18,7 @@ from pipeline.intake.endpoint import Rejected
 
 MAX_TOKENS, MAX_DEPTH, MAX_FIELDS, MAX_OPERATIONS = 5000, 20, 1000, 5
 # Each takes the request and the field's arguments in snake case.
-RESOLVERS: dict[str, Callable[..., Any]] = {
+RESOLVERS: dict[str, Any] = {
     **account.RESOLVERS,
     **airflow.RESOLVERS,
     **dbt_import.RESOLVERS,
@@ -32,8 +32,8 @@ def execute(
 ) -> dict[str, Any]:
     try:
         document = _parse(query)
-    except graphql.GraphQLError as error:
-        return {"errors": [error.formatted]}
+    except graphql.GraphQLError as refusal:
+        return {"errors": [refusal.formatted]}
     if errors := graphql.validate(_schema(), document, max_errors=10):
         return {"errors": [error.formatted for error in errors]}
     result = graphql.execute_sync(_schema(), document, None, request, variables, name)
@@ -72,10 +72,13 @@ def _resolving(resolver: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _typed(value: Any, type_name: str) -> Any:
-    if type_name != "UUID":
-        return value
     if isinstance(value, list):
         return [_typed(each, type_name) for each in value]
+    if type_name != "UUID":
+        if isinstance(value, dict):
+            return {key: _typed(each, type_name) for key, each in value.items()}
+        # PostgreSQL takes no NUL, and one in a task's error must not lose the failure.
+        return value.replace("\0", "") if isinstance(value, str) else value
     try:
         return UUID(str(value))
     except ValueError:
@@ -89,7 +92,9 @@ def _parse(query: str) -> graphql.DocumentNode:
         each.name.value: each for each in definitions if isinstance(each, graphql.FragmentDefinitionNode)
     }
     # Each node with the number of selections, and of fields, above it. Fragments count at every use.
-    waiting = [(each, 0, 0) for each in definitions if isinstance(each, graphql.OperationDefinitionNode)]
+    waiting: list[tuple[Any, int, int]] = [
+        (each, 0, 0) for each in definitions if isinstance(each, graphql.OperationDefinitionNode)
+    ]
     waiting += [(each, 0, 1) for each in fragments.values()]
     visited = operations = 0
     while waiting:

@@ -128,7 +128,7 @@ def _monitor(monitor: Monitor) -> dict[str, Any]:
 
 
 def _described(plan: Plan) -> dict[str, Any]:
-    warnings = defaultdict(dict)
+    warnings: dict[str, dict[str, str]] = defaultdict(dict)
     for warning in plan.findings.warnings:
         warnings[warning.place or plan.namespace.name][warning.key] = warning.message
     modifications = [

@@ -6,7 +6,6 @@ from django.http import HttpRequest, HttpResponse, JsonResponse
 from django.urls import path
 from pydantic import BaseModel, Field
 
-from access.api.parsing import read_json
 from access.keys import find_key, presented_credential
 from pipeline.graphql import dbt_import, downloads
 from pipeline.intake.endpoint import Rejected, intake, parse, read_body
@@ -16,14 +15,6 @@ class Call(BaseModel):
     query: str = Field(max_length=200_000)
     variables: dict[str, Any] | None = None
     operation_name: str | None = Field(default=None, alias="operationName")
-
-
-def validated_call(body: bytes) -> Call:
-    try:
-        read_json(body)
-    except ValueError as error:
-        raise Rejected(400, f"The body is not valid JSON: {error}") from None
-    return parse(Call, body)
 
 
 @intake
@@ -37,7 +28,7 @@ def graphql(request: HttpRequest) -> HttpResponse:
         if key.user is None or key.only_pushes:
             raise Rejected(403, "This key can only push events. Use a user's key.")
         request.user, request.key = key.user, key  # type: ignore[attr-defined]
-        call = validated_call(read_body(request))
+        call = parse(Call, read_body(request))
     except Rejected as rejection:
         return JsonResponse({"errors": [{"message": str(rejection)}]}, status=rejection.response.status_code)
     return JsonResponse(execute(request, call.query, call.variables, call.operation_name))

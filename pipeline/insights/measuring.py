@@ -103,7 +103,7 @@ def _covering_nothing(user: Any, monitors: list[Any]) -> list[Any]:
             .values_list(*MATCHED_FIELDS, named=True)[:limit]
         )
         for job in jobs:
-            for pk in rulebook.matcher(job.integration_id).covering(job):  # type: ignore[arg-type]
+            for pk in rulebook.matcher(job.integration_id).covering(job):
                 idle.pop(pk, None)
         if len(jobs) != limit or not idle:
             break

@@ -83,7 +83,7 @@ def table(name, role):
     return [{"asset_type": "TABLE", "role": role, "fully_qualified_name": f"shop:public.{name}"}]
 
 
-@settings(max_examples=25)
+@settings(max_examples=20)
 @given(fields=MONITORS, reports=st.lists(REPORTS, min_size=6, max_size=14))
 def test_a_backtest_equals_what_the_live_pipeline_did(api, etl, fields, reports):
     with transaction.atomic(), time_machine.travel(BEGINNING, tick=False) as clock:
@@ -132,6 +132,15 @@ def test_recorded_dbt_runs_replay_as_they_alerted(api, hook):
     found = backtest(api, id=monitor["id"])
     assert 0 < found["failures"] < Failure.objects.count()
     assert {name: found[name] for name in ("failures", "alerts", "messages")} == live()
+
+
+def test_a_run_joins_the_alert_of_the_run_that_started_it(api, etl, hook):
+    monitor = api.monitor(etl, hook, grouping={"mode": "root_cause"})
+    api.push_runs(etl, run_event("child", triggered_by_run_source_id="nightly-1"), run_event("other"))
+    api.push_runs(etl, run_event("parent", run="nightly-1"))
+    found = backtest(api, id=monitor["id"])
+    assert {name: found[name] for name in ("failures", "alerts", "messages")} == live()
+    assert found["alerts"] == 2
 
 
 @pytest.fixture

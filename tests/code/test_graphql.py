@@ -157,3 +157,7 @@ def test_airflow_mcd_reports_a_task_to_the_integration_named_like_its_environmen
     assert [
         (each["subject"], each["error"]) for each in api.list(f"failures/?integration={airflow['id']}")
     ] == [("load", "Duplicate key in orders")]
+
+
+def test_a_nul_character_does_not_reach_the_database(api):
+    assert data(api, {"query": '{ getMonitors(namespaces: ["a\\u0000"]) { uuid } }'}) == []

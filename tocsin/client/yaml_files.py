@@ -95,7 +95,7 @@ class YamlFile:
             depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
             if depth > MAX_DEPTH:
                 raise self.error(event, f"This is nested more than {MAX_DEPTH} levels deep.")
-            if getattr(event, "anchor", None) and not isinstance(event, yaml.AliasEvent):
+            if getattr(event, "anchor", None) and event.start_mark and not isinstance(event, yaml.AliasEvent):
                 self.anchor_lines.add(event.start_mark.line)
 
 
