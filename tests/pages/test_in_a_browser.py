@@ -74,4 +74,4 @@ def test_a_monitor_built_in_the_form_gives_the_right_alert_and_verdicts(server, 
     for path in ("/", "/jobs/", f"/jobs/{alert['jobs'][0]['id']}/"):
         page.goto(path)
         findings += serious_findings(page)
-    assert findings == []
+    assert not findings, "\n".join(findings)
