@@ -92,12 +92,13 @@ def _judge(slas: list[Sla], hearing: Hearing) -> None:
     moved = []
     for sla in slas:
         source, first = sla.job.integration_id, sla.check_at or hearing.now
+        horizon = max(hearing.until(source), first)
+        passed = checks_until(sla, horizon)
         if not is_watched(sla.job):
             sla.move_on(hearing.now)
-        elif all(hearing.is_sure(source, check.opens, first) for check in checks_until(sla, hearing.now)):
-            heard = hearing.until(source)
-            checks += checks_until(sla, heard)
-            sla.move_on(max(heard, sla.judged_until))
+        elif all(hearing.is_sure(source, check.opens, first) for check in passed):
+            checks += passed
+            sla.move_on(horizon)
         else:
             continue
         moved.append(sla)

@@ -141,3 +141,11 @@ def test_a_dbt_run_on_its_own_target_recovers_a_miss(day, api):
     assert len(day.misses("07:05")) == 1
     run("07:10")
     assert day.alerts() == ["recovered"]
+
+
+def test_a_due_time_from_before_our_return_is_not_judged_in_the_grace_period(day):
+    day.sla(cron="* * * * *", start_within_minutes=1)
+    day.came_back("08:00:10")
+    assert day.misses("08:02:05") == []
+    (miss,) = day.misses("08:02:35")
+    assert "due at Mon 02 Mar 08:01" in miss
