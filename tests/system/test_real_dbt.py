@@ -68,6 +68,8 @@ def test_an_owner_hears_while_dbt_still_runs_and_nothing_alerts_twice(shop, mail
     assert "Binder Error" in mailbox.to(FINANCE)[0].get_body("plain").get_content()
     assert (len(mailbox.to(MARKETING)), len(mailbox.to("oncall@example.com"))) == (0, 1)
     assert shop.failures() == [MODEL_ERROR]
+    hurt = "Tables: analytics:finance.payments_eur, analytics:finance.revenue_daily\n"
+    assert hurt in mailbox.to("oncall@example.com")[0].get_body("plain").get_content().replace("\r", "")
     assert len(shop.api.list("runs/")) == 1
     assert "Binder Error" in (shop.folder / "logs" / "dbt.log").read_text()
 
