@@ -30,7 +30,9 @@ def judge(changes: list[Change], glance: Glance | None = None) -> list[Failure]:
     rooted = []
     for change, failures in zip(changes, fresh, strict=True):
         for failure in failures:
-            failure.verdicts = rulebook.matcher(change.job.integration_id).match(change.job, failure, change.tags)
+            failure.verdicts = rulebook.matcher(change.job.integration_id).match(
+                change.job, failure, change.tags
+            )
             for policy in matched(failure, rulebook.policies):
                 keys.add(joining_key(policy, failure))
                 if policy.grouping.mode == "root_cause":
@@ -97,7 +99,7 @@ def _sift(changes: list[Change]) -> tuple[list[list[Failure]], dict[UUID, Failur
             stored = known.get(failure.pk)
             if failure.pk in pruned:
                 continue
-            if stored is None or (stored.verdict == Verdict.HISTORY and route == "push"):
+            if stored is None or _deserves_another_look(stored, failure, route):
                 known[failure.pk] = to_store[failure.pk] = failure
                 if route == "history":
                     failure.verdict = Verdict.HISTORY.value
@@ -109,6 +111,14 @@ def _sift(changes: list[Change]) -> tuple[list[list[Failure]], dict[UUID, Failur
                     setattr(stored, name, value)
                     to_store[stored.pk] = stored
     return fresh, to_store
+
+
+def _deserves_another_look(stored: Failure, failure: Failure, route: str) -> bool:
+    if stored.verdict == Verdict.HISTORY:
+        return route == "push"
+    # Monitors that pick or exclude single tasks could not judge a run before its tasks were known.
+    was_passed_over = stored.verdict in (Verdict.NOT_COVERED, Verdict.EXCLUDED)
+    return was_passed_over and not set(failure.failed_tasks) <= set(stored.failed_tasks)
 
 
 def _failure(change: Change, finding: Finding) -> Failure:

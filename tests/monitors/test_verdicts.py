@@ -75,3 +75,12 @@ def test_on_airflow_a_name_and_group_name_a_task(api, selection, failed, alertin
     api.monitor(airflow, selection=selection)
     api.push_runs(airflow, run_event("dag", tasks=dict.fromkeys(failed, "failed")))
     assert {f["subject"] for f in api.list("failures/") if f["verdict"] in ("opened", "joined")} == alerting
+
+
+def test_a_run_that_is_reported_before_its_picked_task_still_alerts(api):
+    airflow = api.integration("airflow")
+    api.monitor(airflow, selection={"jobs": [{"name": "a", "group": "dag"}]}, conditions=["etl_job_failure"])
+    api.push_runs(airflow, run_event("dag", run="r"))
+    for _ in range(2):
+        api.push_runs(airflow, run_event("dag", run="r", task_source_id="a"))
+    assert [alert["failure_count"] for alert in api.list("alerts/")] == [1]
