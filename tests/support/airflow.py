@@ -100,6 +100,8 @@ class Airflow:
         self._spawn("scheduler", "--skip-serve-logs")
         patiently(lambda: self.call("GET", "/dags")["total_entries"] == 7)
         patiently(lambda: self.call("GET", "/importErrors")["total_entries"])
+        health = "/monitor/health" if self.version == "3" else "/health"
+        patiently(lambda: self.call("GET", health)["scheduler"]["status"] == "healthy")
 
     def stop(self):
         for process in self.processes.values():
