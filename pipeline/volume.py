@@ -32,7 +32,7 @@ def queue_due_rules() -> None:
     if None in due and not waiting_pushes().exists():
         due |= _place(_load(None, now), now)
     idle = Warehouse.objects.filter(Q(busy_until=None) | Q(busy_until__lt=now))
-    for warehouse in idle.filter(pk__in=due - {None}):
+    for warehouse in idle.filter(pk__in=list(filter(None, due))):
         with transaction.atomic():
             if idle.filter(pk=warehouse.pk).update(busy_until=now + _lease(warehouse)):
                 async_task(run_due_rules, warehouse.pk)
