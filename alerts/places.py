@@ -25,8 +25,9 @@ class Places:
 
     def of(self, failure: Failure, direction: Direction) -> tuple[int, ...]:
         """The nodes from which to walk in a direction."""
-        if failure.job_id is None:
+        if failure.measured_table_id:
             return (Node.id_for_table(failure.measured_table_id),)
+        assert failure.job_id
         return tuple(self._nodes[text] for text in _tables(failure)) or job_nodes(failure.job_id, direction)
 
     def of_all(self, failures: Iterable[Failure], direction: Direction) -> tuple[int, ...]:

@@ -98,7 +98,7 @@ def _walks(cases: Sequence[Case], glance: Glance) -> list[_Walk]:
         starts = places.of_all(case.failures, "downstream")
         hurt = below.around(starts, limit)
         breached = {
-            Node.id_for_table(each.measured_table_id) for each in case.failures if each.job_id is None
+            Node.id_for_table(each.measured_table_id) for each in case.failures if each.measured_table_id
         }
         walks.append(
             _Walk(
@@ -114,9 +114,12 @@ def _walks(cases: Sequence[Case], glance: Glance) -> list[_Walk]:
 def _suspects(case: Case, walk: _Walk, failing: dict[int, list[tuple[Alert, Failure]]]) -> list[Cause]:
     """The failures in other open alerts upstream, nearest first. Another alert on the same job is no cause."""
     origins = {failure.origin for failure in case.failures}
+    # In an alert of several jobs, what lies above one may lie below another, and is then an effect.
+    below = set(walk.below)
     return [
         Cause(alert, failure)
         for node in walk.above
+        if node not in below
         for alert, failure in failing.get(node, ())
         if alert.pk != case.alert_id and failure.origin not in origins
     ][: 10 * MAX_CAUSES]

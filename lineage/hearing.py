@@ -5,7 +5,7 @@ from datetime import datetime, timedelta
 from itertools import groupby
 from uuid import UUID
 
-from access.bulk import fetch_by_id, upsert
+from access.bulk import fetch_by_id, make, upsert
 from access.ids import derived_id
 from jobs.formats.openlineage import OpenLineageEvent
 from jobs.formats.push import PushedJobs, PushedRuns
@@ -60,6 +60,8 @@ def unheard(statements: list[Statement], now: datetime) -> list[Statement]:
                     last.stated_at, noted[pk] = statement.at, last
                 continue
         kept.append(statement)
-        receipts[pk] = noted[pk] = Receipt(pk, statement.job_id, digest, statement.at, now)
+        receipts[pk] = noted[pk] = make(
+            Receipt, id=pk, job_id=statement.job_id, digest=digest, stated_at=statement.at, heard_at=now
+        )
     upsert(noted.values(), ["digest", "stated_at", "heard_at"])
     return kept

@@ -48,7 +48,7 @@ def tables_named(names: Iterable[TableName], *, reported: bool = False) -> dict[
 
 def known_tables(names: Iterable[TableName]) -> dict[TableName, Table]:
     """As `tables_named`, but writes nothing, and leaves out the names that have no table yet."""
-    found = {}
+    found: dict[TableName, Table] = {}
     for chunk in in_chunks(list(dict.fromkeys(names)), 10_000):
         catalogue = _Catalogue([name.key for name in chunk])
         found |= {name: table for name in chunk if (table := catalogue.find(name))}

@@ -25,7 +25,7 @@ def sight_of_domains(domain_ids: Collection[UUID | None]) -> Sight:
     """A domain of None is the whole account."""
     if None in domain_ids:
         return lambda model: model.objects.all()
-    scope = Scope.of_domains(Domain.objects.filter(pk__in=domain_ids))
+    scope = Scope.of_domains(Domain.objects.filter(pk__in=filter(None, domain_ids)))
     return lambda model: model.objects.filter(model.reach(scope, "view"))
 
 

@@ -21,7 +21,11 @@ OBSERVED = (Origin.RUN, Origin.OPENLINEAGE, Origin.QUERY)
 
 def store(statements: list[Statement], seen_at: datetime) -> None:
     """Safe to run twice. New edges go in before the replaced ones go, so a walk never finds a gap."""
-    jobs = set(Job.objects.filter(pk__in={each.job_id for each in statements}).values_list("pk", flat=True))
+    jobs = set(
+        Job.objects.filter(pk__in={each.job_id for each in statements if each.job_id}).values_list(
+            "pk", flat=True
+        )
+    )
     statements = [each for each in statements if each.job_id is None or each.job_id in jobs]
     nodes = _stored_nodes(statements)
     declared: dict[UUID, dict[UUID, Edge]] = defaultdict(dict)
@@ -55,11 +59,12 @@ def expire(now: datetime) -> None:
     used = Exists(Edge.objects.filter(source=OuterRef("pk"))) | Exists(
         Edge.objects.filter(target=OuterRef("pk"))
     )
-    for rows in (
+    leftovers: tuple[QuerySet, ...] = (
         expired(now),
         Node.objects.filter(~used, table=None),
         Receipt.objects.filter(heard_at__lt=now - OBSERVED_FOR),
-    ):
+    )
+    for rows in leftovers:
         while ids := list(rows.values_list("pk", flat=True)[:CHUNK]):
             rows.model._default_manager.filter(pk__in=ids).delete()
 

@@ -17,7 +17,7 @@ from lineage.querylogs.readers import READERS
 from lineage.querylogs.scrubbing import Logged, ScrubbedQueries, scrub_all
 from lineage.warehouses.base import WarehouseError
 from pipeline import inbox
-from pipeline.kinds import register
+from pipeline.kinds import Kind, register
 from pipeline.models import Entry, Lane
 
 EVERY = timedelta(hours=1)
@@ -31,14 +31,16 @@ def _work(entry: Entry, queries: ScrubbedQueries) -> None:
     # The jobs that the tags name may have been pushed just before the queries.
     while Entry.objects.filter(lane=Lane.FAST, pk__lt=entry.pk).exists():
         drain_once()
-    if warehouse := Warehouse.objects.filter(pk=entry.source_id).first():
+    if warehouse := entry.source_id and Warehouse.objects.filter(pk=entry.source_id).first():
         digest(warehouse, queries.counted, entry.received_at)
 
 
 QUERIES = register("queries", ScrubbedQueries, _work)
 
 
-def entries_of(queries: Iterable[Logged], warehouse_id: UUID, dialect: str, route: str) -> list:
+def entries_of(
+    queries: Iterable[Logged], warehouse_id: UUID, dialect: str, route: str
+) -> list[tuple[Kind, UUID | None, bytes, str]]:
     """For `inbox.accept_all`. No literal reaches the inbox."""
     return [
         (QUERIES, warehouse_id, ScrubbedQueries(counted=list(chunk)).model_dump_json().encode(), route)

@@ -114,7 +114,7 @@ class NeighboursViewSet(viewsets.ViewSet):
 
 
 class EdgeSerializer(GatedSerializer):
-    source = serializers.SerializerMethodField()
+    source = serializers.SerializerMethodField()  # type: ignore[assignment]
     target = serializers.SerializerMethodField()
 
     class Meta:

@@ -74,11 +74,11 @@ class TaggedJobs:
 
     def _load_jobs(self, names: set[str]) -> None:
         jobs = Job.objects.filter(Q(source_id__in=names) | Q(name__in=names))
-        for source_id, name, *rest in jobs.values_list(
+        for source_id, name, job, integration, environment in jobs.values_list(
             "source_id", "name", "pk", "integration", "environment"
         ):
-            self.candidates["job", source_id].add(_Candidate(*rest))
-            self.candidates["data_factory", name].add(_Candidate(*rest))
+            self.candidates["job", source_id].add(_Candidate(job, integration, environment))
+            self.candidates["data_factory", name].add(_Candidate(job, integration, environment))
 
     def _load_runs(self, names: set[str]) -> None:
         runs = Run.objects.filter(
@@ -86,18 +86,20 @@ class TaggedJobs:
             job__integration__type__startswith="dbt",
             started_at__gte=timezone.now() - RECENT_RUNS,
         )
-        for name, *rest in runs.values_list("source_id", "job", "job__integration", "job__environment"):
-            self.candidates["dbt_run", name].add(_Candidate(*rest))
+        for name, job, integration, environment in runs.values_list(
+            "source_id", "job", "job__integration", "job__environment"
+        ):
+            self.candidates["dbt_run", name].add(_Candidate(job, integration, environment))
 
     def _load_nodes(self, names: set[str]) -> None:
         if not names:
             return
         tasks = Task.objects.filter(job__integration__type__startswith="dbt")
-        for node, *rest in tasks.values_list(
+        for node, job, integration, environment in tasks.values_list(
             "source_id", "job", "job__integration", "job__environment"
         ).iterator():
             for name in names.intersection([node, node.rpartition(".")[2]]):
-                self.candidates["dbt_node", name].add(_Candidate(*rest))
+                self.candidates["dbt_node", name].add(_Candidate(job, integration, environment))
 
 
 def _looked_up_as(tag: Tag) -> str:

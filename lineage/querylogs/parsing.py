@@ -230,12 +230,13 @@ def _is_local(table: exp.Table) -> bool:
     """Whether the name is a CTE in scope. A CTE that is not recursive reads the real table of its own name."""
     if table.db:
         return False
-    name, node = table.name.lower(), table
+    name = table.name.lower()
+    node: exp.Expr | None = table
     path = []
     while node:
         path.append(node)
-        clause = node.args.get("with_")
-        for cte in clause.expressions if clause else ():
+        clause = node.args.get("with_") or exp.With()
+        for cte in clause.expressions:
             is_own = any(cte is step for step in path)
             if is_own and not clause.args.get("recursive"):
                 break

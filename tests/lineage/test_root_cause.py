@@ -216,3 +216,18 @@ def test_a_run_id_that_two_failing_jobs_share_links_neither(api, watched):
         run_event("c", triggered_by_run_source_id="1"),
     )
     assert alerts(api) == [["a"], ["b"], ["c"]]
+
+
+def test_an_alert_between_two_jobs_of_a_chain_is_not_its_cause(api, watched, hook):
+    etl, other = watched(), api.integration()
+    api.monitor(other, hook, selection={"all_jobs": True})
+    api.push_runs(etl, run_event("load", **touching(writes=["d.s.raw"])))
+    api.push_runs(other, run_event("clean", **touching(["d.s.raw"], ["d.s.clean"])))
+    api.push_runs(etl, run_event("report", **touching(["d.s.clean"])))
+    causes = {
+        tuple(alert["job_names"]): [
+            each["name"] for each in api.get(f"alerts/{alert['id']}/impact/")["likely_causes"]
+        ]
+        for alert in api.list("alerts/")
+    }
+    assert causes == {("load", "report"): [], ("clean",): ["load"]}
