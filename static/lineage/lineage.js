@@ -158,6 +158,8 @@ async function start() {
   cy.on("tap", "node.more", ({ target }) => expand(cy, target).catch(complain));
   cy.on("select unselect", "node", () => choose(cy.nodes(":selected")[0]));
   cy.on("mouseover mouseout", "node", ({ type }) => part("canvas").classList.toggle("is-pointing", type === "mouseover"));
+  // Cytoscape remembers where its canvas is, and parts of the page that load later move it.
+  part("canvas").addEventListener("pointerenter", () => cy.resize());
   // The wheel scrolls the page. With Ctrl, which is also what a pinch sends, it zooms.
   part("canvas").parentElement.addEventListener("wheel", (event) => event.ctrlKey || event.metaKey || event.stopPropagation(), true);
   for (const button of panel.querySelectorAll("[data-zoom]")) {
