@@ -9,14 +9,14 @@ from django.core.exceptions import PermissionDenied
 from django.db import transaction
 from django.db.models import Model
 
-from access.gate import may, scope_of
+from access.gate import permitted, scope_of
 from access.models import Team, User
 
 
 @contextmanager
 def no_escalation(user: Any, row: Model) -> Iterator[None]:
     """Wraps changing or deleting a user, team or role, and undoes a change that oversteps."""
-    before, managed_myself = scope_of(user), may(user, "change", user)
+    before, managed_myself = scope_of(user), _manages_self(user)
     with transaction.atomic():
         _require_no_more(user, row)
         yield
@@ -24,10 +24,14 @@ def no_escalation(user: Any, row: Model) -> Iterator[None]:
         myself = User.objects.filter(pk=user.pk, is_active=True).first()
         if myself is None:
             raise PermissionDenied("You cannot delete or deactivate yourself.")
-        if myself.is_superuser != user.is_superuser or (managed_myself and not may(myself, "change", myself)):
+        if myself.is_superuser != user.is_superuser or (managed_myself and not _manages_self(myself)):
             raise PermissionDenied("You cannot take away your own administration. Ask another admin.")
         if scope_of(myself).permissions - before.permissions:
             raise PermissionDenied("You cannot add to your own permissions.")
+
+
+def _manages_self(user: Any) -> bool:
+    return permitted(user, "change", User.objects.filter(pk=user.pk)).exists()
 
 
 def _require_no_more(user: Any, row: Model) -> None:
