@@ -23,7 +23,7 @@ ACTIONS = {
     "lineage.warehouse": ("view", "change"),
     "monitors.monitor": ("view", "change", "publish", "delete"),
 }
-KINDS = (UserObjectPermission, GroupObjectPermission)
+KINDS: tuple[Any, ...] = (UserObjectPermission, GroupObjectPermission)
 
 
 def may_grant(user: Any, row: Model) -> bool:

@@ -43,7 +43,7 @@ class GatedAdmin(admin.ModelAdmin):
 
     actions: Any = None
     change_form_template = "admin/access/change_form.html"
-    ordering: Any = ("-pk",)
+    ordering: ClassVar[Any] = ("-pk",)
     paginator = CappedPaginator
     show_facets = admin.ShowFacets.NEVER
     show_full_result_count = False
@@ -61,7 +61,7 @@ class GatedAdmin(admin.ModelAdmin):
             return row
         raise Http404
 
-    def view_on_site(self, row: Any) -> str | None:  # type: ignore[override]
+    def view_on_site(self, row: Any) -> str | None:
         return row.get_absolute_url() if hasattr(row, "get_absolute_url") else None
 
     def has_view_permission(self, request: HttpRequest, obj: Any = None) -> bool:

@@ -14,8 +14,8 @@ from access.pages.errors import errors_on
 
 
 class GrantForm(forms.Form):
-    user = forms.ModelChoiceField(None, required=False)
-    role = forms.ModelChoiceField(None, required=False, label="Or everyone with the role")
+    user = forms.ModelChoiceField(User.objects.none(), required=False)
+    role = forms.ModelChoiceField(Group.objects.none(), required=False, label="Or everyone with the role")
     actions = forms.MultipleChoiceField(widget=forms.CheckboxSelectMultiple, required=False, initial=["view"])
 
     def __init__(self, granter: Any, row: Model, data: Any) -> None:

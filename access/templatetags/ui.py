@@ -58,7 +58,7 @@ def error_text(text: str) -> str:
     return format_html('<pre class="error-text" tabindex="0">{}</pre>', text) if text else ""
 
 
-@register.simple_block_tag  # type: ignore[attr-defined]
+@register.simple_block_tag
 def empty_state(content: str, title: str, text: str = "", icon: str = "inbox") -> str:
     return render_to_string(
         "parts/empty.html", {"content": content, "title": title, "text": text, "symbol": icon}

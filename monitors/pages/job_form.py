@@ -44,7 +44,7 @@ class SelectionField(forms.CharField):
 
 
 class JobMonitorForm(MonitorForm):
-    integration = forms.ModelChoiceField(None, empty_label="Choose…")
+    integration = forms.ModelChoiceField(Integration.objects.none(), empty_label="Choose…")
     selection = SelectionField(required=False)
     conditions = forms.MultipleChoiceField(error_messages={"required": "Choose at least one condition."})
     new_tags = ListField(required=False, max_length=5000)
@@ -76,7 +76,7 @@ class JobMonitorForm(MonitorForm):
 
     def _integrations(self) -> Any:
         if not self.is_new:
-            return Integration.objects.filter(pk=self.monitor.integration_id)
+            return Integration.objects.filter(monitors=self.monitor)
         found, domain = visible(self.user, Integration), self.monitor.domain
         return found.filter(Integration.reach(Scope.of_domains([domain]), "view")) if domain else found
 

@@ -163,7 +163,7 @@ def picker_view(request: HttpRequest) -> HttpResponse:
 def _with_new_source(request: HttpRequest, posted: JobMonitorForm) -> HttpResponse:
     """The first steps again, unbound so that they show no errors. Another integration starts afresh."""
     monitor = posted.monitor
-    kept = {"domain": monitor.domain, "integration": monitor.integration_id}
+    kept: dict[str, Any] = {"domain": monitor.domain, "integration": monitor.integration_id}
     if request.POST.get("shown_integration") == str(monitor.integration_id):
         kept |= {name: posted[name].value() for name in ("selection", "conditions")}
     else:

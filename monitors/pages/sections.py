@@ -25,8 +25,8 @@ class AudienceRow(NamedTuple):
 class MonitorForm(forms.Form):
     """Once valid, `fill()` puts it on `self.monitor`, and `links()` gives the audiences to save with that."""
 
-    audiences = forms.ModelMultipleChoiceField(None, required=False)
-    failure_audiences = forms.ModelMultipleChoiceField(None, required=False)
+    audiences = forms.ModelMultipleChoiceField(Audience.objects.none(), required=False)
+    failure_audiences = forms.ModelMultipleChoiceField(Audience.objects.none(), required=False)
     notes = forms.CharField(
         required=False,
         max_length=10_000,

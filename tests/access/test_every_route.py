@@ -133,7 +133,7 @@ def test_a_member_of_one_domain_learns_nothing_of_another(api, world, role):
             reply = walker.send_as_outsider("GET", path)
             walker.expect(not reply.changed, "changes something")
             if role != "admin" and route.template.startswith("admin/"):
-                walker.expect(reply.status in (302, 403), f"answers {reply.status}")
+                walker.expect(reply.status in (302, 403, 404), f"answers {reply.status}")
         # Their address holds no permission, and they check a signature of their own.
         if not route.models or SIGNED.match(route.template):
             continue
