@@ -1,12 +1,12 @@
 """Alerts and failures as CSV, streamed, with only what the reader may see."""
 
 from collections.abc import Iterator
-from itertools import islice
 from typing import Any
 
 from django.db.models import QuerySet
 from django.http import StreamingHttpResponse
 
+from access.chunks import in_chunks
 from access.links import absolute
 from access.pages.spreadsheet import csv_response
 from alerts.models import Alert, Failure
@@ -47,7 +47,7 @@ def failures_csv(failures: QuerySet[Failure]) -> StreamingHttpResponse:
 
 def _alert_rows(user: Any, alerts: QuerySet[Alert]) -> Iterator[tuple[Any, ...]]:
     rows = alerts.prefetch_related("assignee").order_by("-id").iterator(ROWS_AT_ONCE)
-    while chunk := list(islice(rows, ROWS_AT_ONCE)):
+    for chunk in in_chunks(rows, ROWS_AT_ONCE):
         for digest in digests(user, chunk):
             alert = digest.alert
             yield (

@@ -8,10 +8,11 @@ from typing import Literal
 
 from access.bulk import make
 from alerts.announcing import Cues, Notice, SilencedUntil, announce, reminder_period
+from alerts.chains import NO_KIN, Kin, chain_to_join, place_in_chain, unexplained_effects
 from alerts.models import Alert, Failure
 from alerts.models.alert import OPEN_STATUSES, most_open
-from alerts.state import Trouble, Watch
-from jobs.conditions import WARNING, severity
+from alerts.state import Trouble, Watch, trouble_key
+from jobs.conditions import severity
 from jobs.moments import Moment, latest, recovers, supersedes
 from monitors.rulebook import Policy
 
@@ -20,18 +21,6 @@ LONGEST_HOLD = 10 * 60
 # Announcing looks at each held update, so an alert with more than these is announced once a batch.
 MANY_HELD = 50
 TRIAGE = {"P1": "HIGH", "P2": "HIGH", "P3": "MEDIUM", "P4": "LOW", "P5": "LOW", "": "NOT_TRIAGED"}
-
-
-@dataclass(frozen=True)
-class Kin:
-    """The jobs whose open alert a failure joins in the `root_cause` mode."""
-
-    upstream: frozenset[str] = frozenset()
-    same_chain: frozenset[str] = frozenset()  # whose run started, or was started by, the failed run
-    downstream: frozenset[str] = frozenset()  # which failed after this did, and reported sooner
-
-
-NO_KIN = Kin()
 
 
 @dataclass(slots=True)
@@ -172,7 +161,7 @@ class Board:
             self._stop_joining(alert)
             alert = None
         if alert is None and grouping.mode == "root_cause":
-            alert = self._alert_of_cause(origin, sighting.kin)
+            alert = chain_to_join(origin, sighting.kin, self._watches)
         if alert is None:
             alert = self.by_key[key] = make(
                 Alert, mode=grouping.mode or "", joining_key=key, opened_at=now, last_failure_at=now
@@ -180,22 +169,6 @@ class Board:
             if grouping.mode == "group_into_open_alert":
                 alert.window_ends_at = now + timedelta(hours=grouping.max_hours)
         return alert
-
-    def _alert_of_cause(self, origin: str, kin: Kin) -> Alert | None:
-        for relatives in ({origin}, kin.same_chain | kin.upstream, kin.downstream):
-            candidates = [
-                alert
-                for relative in relatives
-                for alert, watch in self._watches(relative)
-                if alert.mode == "root_cause"
-                and any(
-                    trouble.origin == relative and (relative == origin or trouble.severity > WARNING)
-                    for trouble in watch.troubles.values()
-                )
-            ]
-            if candidates:
-                return min(candidates, key=lambda alert: alert.opened_at)
-        return None
 
     def _join(self, alert: Alert, policy: Policy, sighting: Sighting, origin: str, now: float) -> None:
         state, cues, failure = alert.state, self.touch(alert), sighting.failure
@@ -210,12 +183,7 @@ class Board:
             watch = state.watches[policy.id] = Watch(now, reminder_period(policy))
         run = str(failure.run_id or "")
         seen = Trouble(
-            origin,
-            failure.subject,
-            severity(failure.condition),
-            failure.moment,
-            str(failure.pk),
-            run
+            origin, failure.subject, severity(failure.condition), failure.moment, str(failure.pk), run
         )
         key = trouble_key(origin, failure.subject, seen.moment)
         known = watch.troubles.get(key)
@@ -231,7 +199,7 @@ class Board:
             is_news = not _follows_its_tasks(watch, seen, failure.failed_tasks)
         speaks_up = not alert.mode
         if alert.mode == "root_cause":
-            speaks_up = _place_in_chain(alert, seen, known, sighting.kin)
+            speaks_up = place_in_chain(alert, seen, known, sighting.kin)
             is_news = is_news or bool(known and known.is_effect)
         watch.troubles[key] = seen
         if (is_news and speaks_up) or self.silenced_until(policy, origin, now):
@@ -265,13 +233,10 @@ class Board:
 
     def _report_effects(self, alert: Alert, now: float) -> None:
         """What still fails when its cause has recovered is news of its own."""
-        roots = _roots(alert)
-        for watch in alert.state.watches.values():
-            for key, trouble in watch.troubles.items():
-                if trouble.causes and roots.isdisjoint(trouble.causes):
-                    # A run ends after the runs that it started, so its own success may be moments away.
-                    trouble.causes, watch.news[key] = [], now + LONGEST_HOLD if trouble.shares_run else 0
-                    self.touch(alert)
+        for watch, key, trouble in unexplained_effects(alert):
+            # A run ends after the runs that it started, so its own success may be moments away.
+            trouble.causes, watch.news[key] = [], now + LONGEST_HOLD if trouble.shares_run else 0
+            self.touch(alert)
 
     def _close(self, alert: Alert, now: datetime) -> None:
         alert.closed_at, alert.due_at = alert.closed_at or now, None
@@ -287,35 +252,6 @@ class Board:
 
 def _is_crowded(alert: Alert) -> bool:
     return any(len(watch.news) > MANY_HELD for watch in alert.state.watches.values())
-
-
-def _troubles(alert: Alert) -> list[Trouble]:
-    return [trouble for watch in alert.state.watches.values() for trouble in watch.troubles.values()]
-
-
-def _roots(alert: Alert) -> set[str]:
-    """The origins that fail on their own account. A warning breaks nothing, so it explains nothing."""
-    return {each.origin for each in _troubles(alert) if each.severity > WARNING and not each.is_effect}
-
-
-def _place_in_chain(alert: Alert, seen: Trouble, known: Trouble | None, kin: Kin) -> bool:
-    """Notes the trouble's causes, or that it is the cause of others. Returns whether it speaks for itself."""
-    if known and not known.is_effect:
-        return True
-    troubles, relatives = _troubles(alert), kin.upstream | kin.same_chain
-    blamed = {root for each in troubles if each.origin in relatives for root in (each.origin, *each.causes)}
-    seen.causes = sorted(blamed.union(known.causes if known else ()) & _roots(alert) - {seen.origin})
-    seen.shares_run = bool(kin.same_chain or (known and known.shares_run))
-    if seen.causes:
-        return False
-    effects = [each for each in troubles if not kin.downstream.isdisjoint([each.origin, *each.causes])]
-    for effect in effects:
-        effect.causes = [seen.origin]
-    return not effects
-
-
-def trouble_key(origin: str, subject: str, moment: Moment) -> str:
-    return f"{origin}\n{subject}\n{moment.target}"
 
 
 def _follows_its_tasks(watch: Watch, run_trouble: Trouble, failed_tasks: list[str]) -> bool:

@@ -25,6 +25,10 @@ class Trouble:
         return bool(self.causes)
 
 
+def trouble_key(origin: str, subject: str, moment: Moment) -> str:
+    return f"{origin}\n{subject}\n{moment.target}"
+
+
 @dataclass(slots=True)
 class Watch:
     """One monitor's part in an alert."""

@@ -6,7 +6,8 @@ from typing import Literal
 
 from django.utils import timezone
 
-from lineage.identity import in_chunks, tables_named
+from access.chunks import in_chunks
+from lineage.identity import tables_named
 from lineage.models import Table, Warehouse
 from lineage.models.measurement import Measurement
 from lineage.names import TableName

@@ -9,7 +9,7 @@ from django.db.models import Q, QuerySet
 from django.utils import timezone
 from django_q.tasks import async_task
 
-from lineage.identity import in_chunks
+from access.chunks import in_chunks
 from lineage.measuring import Gauge, measure, store
 from lineage.models import Table, Warehouse
 from monitors.models import Monitor

@@ -9,6 +9,7 @@ from django.db.models import Count
 
 from access.bulk import upsert
 from access.links import absolute
+from access.wording import counted
 from alerts.models import Alert
 from alerts.models.storm import FoldedAlert, Storm
 from audiences.channels import CHANNELS
@@ -104,13 +105,13 @@ def _message(storm: Storm, tally: _Tally, listed: list[FoldedAlert], action: str
     if action == "resolve":
         title, summary = "Alert storm over", "No alert in this summary is open any more."
     elif action == "page":
-        title = f"Alert storm: {_alerts(total)} beyond the first ten"
+        title = f"Alert storm: {counted(total, 'alert')} beyond the first ten"
         summary = (
             "More than ten alerts opened within five minutes. While that lasts you get this summary "
             "and an update every five minutes. P1 alerts still come singly."
         )
     else:
-        title = f"Alert storm: {f'{new:,} new, ' if new else ''}{_alerts(tally.unclosed)} still open"
+        title = f"Alert storm: {f'{new:,} new, ' if new else ''}{counted(tally.unclosed, 'alert')} still open"
         summary = ""
     counts = {"In this summary": total, **{name.title(): n for name, n in sorted(tally.standings.items())}}
     return Message.model_validate(
@@ -133,7 +134,3 @@ def _message(storm: Storm, tally: _Tally, listed: list[FoldedAlert], action: str
             "action": action,
         }
     )
-
-
-def _alerts(count: int) -> str:
-    return f"{count:,} alert{'' if count == 1 else 's'}"

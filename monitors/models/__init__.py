@@ -1,7 +1,5 @@
 from monitors.models.monitor import Monitor, MonitorAudience, Priority, Triage
 from monitors.models.namespace import Namespace
-
-__all__ = ["Monitor", "MonitorAudience", "Namespace", "Priority", "Triage"]
 from monitors.models.volume import VolumeResult, VolumeRule
 
-__all__ = ["Monitor", "MonitorAudience", "Priority", "Triage", "VolumeResult", "VolumeRule"]
+__all__ = ["Monitor", "MonitorAudience", "Namespace", "Priority", "Triage", "VolumeResult", "VolumeRule"]

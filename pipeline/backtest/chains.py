@@ -6,14 +6,15 @@ from datetime import datetime
 from typing import Any
 from uuid import UUID
 
+from access.chunks import in_chunks
 from alerts.causes import LATE_CAUSE
-from alerts.grouping import Board, Kin
+from alerts.chains import Kin
+from alerts.grouping import Board
 from alerts.places import Places
 from jobs.conditions import WARNING, severity
 from jobs.models import Run
 from jobs.parents import parents_of
 from lineage.glance import Glance, share_of
-from lineage.identity import in_chunks
 from lineage.walking import Direction
 from pipeline.backtest.journal import PastFailure
 

@@ -9,9 +9,8 @@ from math import inf
 from typing import Any
 
 from alerts.announcing import REPEAT_AFTER
-from alerts.grouping import trouble_key
 from alerts.models import Alert
-from alerts.state import Trouble
+from alerts.state import Trouble, trouble_key
 from jobs.moments import Moment
 from pipeline.backtest.journal import PastFailure
 

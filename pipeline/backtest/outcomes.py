@@ -5,7 +5,7 @@ from datetime import date
 from typing import Any
 from uuid import UUID
 
-from django.template.defaultfilters import pluralize
+from access.wording import counted
 
 
 @dataclass
@@ -55,16 +55,12 @@ class Outcome:
     @property
     def summary(self) -> str:
         told = [
-            f"{_counted(number, 'message')} to {name}" for name, number in self.messages_by_audience.items()
+            f"{counted(number, 'message')} to {name}" for name, number in self.messages_by_audience.items()
         ]
         counts = [
-            _counted(self.failures, "failure"),
-            _counted(self.alerts, "alert"),
+            counted(self.failures, "failure"),
+            counted(self.alerts, "alert"),
             *(told or ["no audience"]),
         ]
         days = len(self.timeline)
         return f"{f'In the last {days} days' if days > 1 else 'Today'}: {', '.join(counts)}"
-
-
-def _counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{pluralize(number)}"

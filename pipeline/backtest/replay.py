@@ -8,7 +8,8 @@ from datetime import UTC, datetime
 from itertools import count
 from typing import Any
 
-from alerts.grouping import NO_KIN, Board, Sighting
+from alerts.chains import NO_KIN
+from alerts.grouping import Board, Sighting
 from alerts.models import Alert
 from jobs.moments import Moment
 from monitors.matching import MATCHED, Matcher

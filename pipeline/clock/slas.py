@@ -10,6 +10,7 @@ from django.db import transaction
 from django.db.models import Exists, OuterRef, Q, Subquery
 from django.utils import timezone
 
+from access.chunks import in_chunks
 from access.revision import until_edited
 from alerts.models import Failure
 from jobs.conditions import Condition
@@ -32,9 +33,9 @@ def watch_deadlines() -> None:
     if not due:
         return
     hearing, locked = Hearing(), Sla.objects.select_related("job").select_for_update(of=["self"])
-    for start in range(0, len(due), CHUNK):
+    for ids in in_chunks(due, CHUNK):
         with transaction.atomic():
-            _judge(list(locked.filter(pk__in=due[start : start + CHUNK])), hearing)
+            _judge(list(locked.filter(pk__in=ids)), hearing)
 
 
 def watch_durations() -> None:
