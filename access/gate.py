@@ -40,7 +40,7 @@ def may(user: Any, action: str, target: Model | type[Model]) -> bool:
     """Whether the user may take the action on a row or, given a model, holds it through a role."""
     if isinstance(target, type):
         return bool(user.has_perm(permission_name(action, target)))
-    return permitted(user, action, type(target)._default_manager.filter(pk=target.pk)).exists()
+    return permitted(user, action, target._meta.model._default_manager.filter(pk=target.pk)).exists()
 
 
 def require(user: Any, action: str, target: Model | type[Model]) -> None:

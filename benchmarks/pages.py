@@ -83,7 +83,8 @@ class Site:
             if int(name[4:]) >= self.jobs
         ]
         for hours in range(RUNS_A_JOB - 1, 0, -1):
-            at = timezone.now() - timedelta(hours=hours)
+            first, gap = timezone.now() - timedelta(hours=hours), timedelta(hours=1) / len(new)
+            starts = ((pk, first + gap * place) for place, pk in enumerate(new))
             with transaction.atomic():
                 upsert(
                     [
@@ -95,7 +96,7 @@ class Site:
                             started_at=at,
                             ended_at=at,
                         )
-                        for pk in new
+                        for pk, at in starts
                     ]
                 )
         if connection.vendor == "postgresql":

@@ -4,6 +4,7 @@ from uuid import UUID
 from django.db import models
 from django.db.models import Q
 
+from access.following import follows
 from access.ids import derived_id
 from access.models import Domain, Guarded
 from access.scope import Scope
@@ -68,8 +69,7 @@ class Job(Guarded):
     @classmethod
     def reached_by(cls, scope: Scope, path: str = "job") -> Q:
         """For rows that follow their job."""
-        # Correlated, so that a page of the newest rows stops early and lists no jobs first.
-        return Q(models.Exists(cls.objects.filter(cls.reach(scope, "view"), pk=models.OuterRef(path))))
+        return follows(cls, scope, path)
 
 
 class OfJob(Guarded):

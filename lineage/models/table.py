@@ -3,6 +3,7 @@ from typing import Any
 from django.db import models
 from django.db.models import Exists, OuterRef, Q
 
+from access.following import follows
 from access.models import Domain, Guarded
 from access.scope import Scope
 from jobs.models import Job
@@ -66,4 +67,4 @@ class Table(Guarded):
     @classmethod
     def reached_by(cls, scope: Scope, path: str = "table") -> Q:
         """For rows that follow their table."""
-        return Q(Exists(cls.objects.filter(cls.reach(scope, "view"), pk=OuterRef(path))))
+        return follows(cls, scope, path)

@@ -87,10 +87,12 @@ def _timing(alerts: QuerySet[Alert], field: str) -> Timing:
 
 def _unmonitored(user: Any, failures: QuerySet[Failure]) -> Listing:
     """Jobs that failed with no monitor, and still have none."""
-    uncovered = Job.objects.filter(~covered_for(user), is_active=True)
-    by_job = failures.filter(verdict__in=UNWATCHED, job__in=uncovered).values("job")
+    failed = failures.filter(verdict__in=UNWATCHED)
+    uncovered = Job.objects.filter(~covered_for(user), is_active=True, pk__in=failed.values("job"))
+    by_job = failed.filter(job__in=uncovered).values("job")
     worst = by_job.annotate(failures=Count("pk"), last_failure_at=Max("arrived_at"))
-    return Listing(by_job.distinct().count(), _named(worst.order_by("-failures", "job")[:MAX_GAPS_LISTED]))
+    rows = list(worst.order_by("-failures", "job"))
+    return Listing(len(rows), _named(rows[:MAX_GAPS_LISTED]))
 
 
 def _covering_nothing(user: Any, monitors: list[Any]) -> list[Any]:
