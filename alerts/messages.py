@@ -11,7 +11,7 @@ from django.db.models import prefetch_related_objects
 from access.bulk import make
 from access.links import absolute
 from alerts.announcing import Notice
-from alerts.impact import add_impact
+from alerts.lineage.impact import add_impact
 from alerts.models import Failure, Status
 from audiences.message import Item, Link, Message
 from audiences.models import Delivery, Recipient
@@ -84,7 +84,7 @@ def headline(failures: list[Failure], total: int | None = None) -> str:
 
 
 def without_echoes(failures: list[Failure], *, keep_own_errors: bool = True) -> list[Failure]:
-    """Leaves out a run's failure when every task that caused it is listed, and it adds no error of its own."""
+    """Leaves out a run's failure when each task that caused it is listed, and it adds no error."""
     tasks = {(failure.run_id, failure.subject) for failure in failures}
     return [
         failure
@@ -131,10 +131,11 @@ def _message(notice: Notice, failures: list[Failure], monitors: list[Policy]) ->
         "Opened": f"{alert.opened_at.astimezone(UTC):%Y-%m-%d %H:%M} UTC",
     }
     is_over = reason == "closed" and not notice.is_first
+    rank = f"[{notice.priority}] " if notice.priority else ""
     return Message.model_validate(
         {
             "type": _TYPES.get(reason, "alert.updated"),
-            "title": f"{f'[{notice.priority}] ' if notice.priority else ''}{prefix}{headline(failures, len(notice.failures))}",
+            "title": f"{rank}{prefix}{headline(failures, len(notice.failures))}",
             "summary": _summary(notice),
             "facts": {name: value for name, value in facts.items() if value},
             "items": [_item(failure, with_error=not is_over) for failure in without_echoes(failures)],

@@ -114,7 +114,9 @@ def _own_monitors(board: Board, alert: Alert, seen: set[str], speaks_for_all: bo
     They may acknowledge for it, but close it only if they see every job in the alert.
     """
     known = [pk for pk in alert.state.watches if pk in board.policies]
-    return [pk for pk in known if pk in seen] or [pk for pk in known if speaks_for_all and board.policies[pk].domain_id is None]
+    return [pk for pk in known if pk in seen] or [
+        pk for pk in known if speaks_for_all and board.policies[pk].domain_id is None
+    ]
 
 
 def _move(board: Board, alert: Alert, monitor_ids: list[str], status: str, user: Any, actor: str) -> None:

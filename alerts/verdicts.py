@@ -17,13 +17,22 @@ WORDS = {
     "opened": ("Opened an alert", "{monitor} opened an alert."),
     "joined": ("Joined an alert", "{monitor} added it to an alert that was already open."),
     "silenced": ("Silenced", "{monitor} put it in an alert, but a silence held back the message."),
-    "history": ("History", "It failed before Tocsin first collected from this integration, so it did not alert."),
-    "table_filtered": ("Table filtered", "{monitor} covered the job, but {table} was outside its Limit to tables."),
+    "history": (
+        "History",
+        "It failed before Tocsin first collected from this integration, so it did not alert.",
+    ),
+    "table_filtered": (
+        "Table filtered",
+        "{monitor} covered the job, but {table} was outside its Limit to tables.",
+    ),
     "condition_off": ("Condition off", "{monitor} covered the job, but did not have {condition} checked."),
-    "monitor_inactive": ("Monitor inactive", "{monitor} would have covered the job, but was disabled or a draft."),
+    "monitor_inactive": (
+        "Monitor inactive",
+        "{monitor} would have covered the job, but was disabled or a draft.",
+    ),
     "excluded": ("Excluded", "{monitor} had an exclusion for it."),
     "not_covered": ("Not covered", "No monitor covered this job."),
-}  # fmt: skip
+}
 _EDITS = {
     "table_filtered": "Change its tables",
     "condition_off": "Change its conditions",

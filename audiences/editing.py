@@ -42,5 +42,6 @@ def changing(user: Any, audience: Audience) -> Iterator[None]:
 def _guard_fallback(user: Any, audience: Audience) -> None:
     if not scope_of(user).all_domains and Audience.objects.filter(pk=audience.pk, is_fallback=True).exists():
         raise PermissionDenied(
-            "A fallback audience hears about every domain, so only a user with all domains may set or change one."
+            "A fallback audience hears about every domain, so only a user with all domains "
+            "may set or change one."
         )

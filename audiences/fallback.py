@@ -122,7 +122,8 @@ def _message(troubled: list[Delivery], unread: int) -> Message:
     return Message(
         type="delivery.failed",
         title=f"Tocsin could not deliver {f'{count:,} messages' if count > 1 else 'a message'} to {place}",
-        summary="Those meant to hear of this have not. A refused message is given up, and a stuck one is still being tried.",
+        summary="Those meant to hear of this have not. "
+        "A refused message is given up, and a stuck one is still being tried.",
         items=[_item(delivery) for delivery in listed],
         omitted=count - len(listed),
         links=[Link(label="Open the audiences", url=absolute("/audiences/"))],

@@ -99,7 +99,7 @@ def shown_options(recipient: Recipient) -> dict[str, Any]:
 
 
 def personal_recipients(addresses: Iterable[tuple[str, str]]) -> dict[tuple[str, str], Recipient]:
-    """Stored recipients for (channel, address) pairs that belong to no audience. Bad addresses are left out."""
+    """Stored recipients for (channel, address) pairs in no audience. Bad addresses are left out."""
     found = {}
     for channel, address in set(addresses):
         try:

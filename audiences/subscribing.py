@@ -68,7 +68,8 @@ def _reachable(subscription: Subscription, channels: list[str]) -> list[str]:
         except ValidationError:
             raise ValidationError(
                 {
-                    "channels": f"{CHANNELS[channel].title} needs a valid {ADDRESS_NAMES[channel]} in your profile."
+                    "channels": f"{CHANNELS[channel].title} needs a valid "
+                    f"{ADDRESS_NAMES[channel]} in your profile."
                 }
             ) from None
     return [channel for channel in OWN_ADDRESSES if channel in channels]

@@ -108,7 +108,7 @@ def successes(
         elif _ran_to_its_end(run) and (
             step.status in SUCCEEDED or (is_green and not is_dbt and step.status in ("skipped", "removed"))
         ):
-            # Dated at the run's start, so that it cannot undo an index of this same run that is reported late.
+            # Dated at the run's start, so that it cannot undo an index of this run that is reported late.
             yield step.source_id, moment_of(run, run.started_at)
 
 

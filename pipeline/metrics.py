@@ -79,7 +79,7 @@ class _AnyAccept(DefaultContentNegotiation):
 
 @extend_schema(exclude=True)
 class Metrics(APIView):
-    content_negotiation_class = _AnyAccept  # type: ignore[assignment]
+    content_negotiation_class = _AnyAccept
 
     def get(self, request: Request) -> HttpResponse:
         require(request.user, "view", Entry)

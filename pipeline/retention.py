@@ -17,8 +17,8 @@ from alerts.models import Alert, AlertFailure, Failure, FoldedAlert, PrunedFailu
 from audiences.models import Delivery
 from jobs.models import GuessedAttempts, Run, Step
 from lineage.models import Check
-from pipeline.backtest.journal import MAX_DAYS
 from monitors.volume.keeping import expired_measurements
+from pipeline.backtest.journal import MAX_DAYS
 from pipeline.models import Entry, JournalPage, Lane
 
 ROWS_A_STEP = 300

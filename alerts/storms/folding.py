@@ -20,7 +20,7 @@ _STANDINGS = {"open": "open", "acknowledged": "acknowledged", "in_progress": "ac
 
 
 def fold_storms(deliveries: list[Delivery]) -> list[Delivery]:
-    """Marks the deliveries that are folded, and adds the summaries that are due. Call under the alerts lock."""
+    """Marks the folded deliveries, and adds the summaries that are due. Call under the alerts lock."""
     foldable = [d for d in deliveries if CHANNELS[d.lane.partition(":")[0]].folds_storms]
     if not foldable:
         return deliveries

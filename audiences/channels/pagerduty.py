@@ -24,7 +24,8 @@ class PagerDutyOptions(Options):
     webhook_secret: SecretStr | None = Field(
         default=None,
         title="Webhook secret",
-        description="From PagerDuty's webhook subscription. With it, acknowledging or resolving there counts here.",
+        description="From PagerDuty's webhook subscription. "
+        "With it, acknowledging or resolving there counts here.",
     )
 
 

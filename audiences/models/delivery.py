@@ -16,7 +16,9 @@ class Delivery(Guarded):
         UNDELIVERABLE = "undeliverable"
         FOLDED = "folded", "Folded into a summary"
 
-    recipient = models.ForeignKey(Recipient, on_delete=models.PROTECT, related_name="deliveries", db_index=False)
+    recipient = models.ForeignKey(
+        Recipient, on_delete=models.PROTECT, related_name="deliveries", db_index=False
+    )
     # The alert, as a bare id, since alerts lie above this app.
     alert_id = models.UUIDField(null=True, blank=True, db_index=True)
     # Messages of one thread go out in the order of `sequence`, and reply to the first.
@@ -38,9 +40,16 @@ class Delivery(Guarded):
 
     class Meta:
         verbose_name_plural = "deliveries"
-        indexes = [models.Index(fields=["state", "next_try_at"]), models.Index(fields=["thread", "sequence"]),
- models.Index(fields=["recipient", "-created_at"]),
- models.Index(fields=["created_at"], condition=Q(state="undeliverable", trouble_told=False), name="delivery_untold"),]
+        indexes = [
+            models.Index(fields=["state", "next_try_at"]),
+            models.Index(fields=["thread", "sequence"]),
+            models.Index(fields=["recipient", "-created_at"]),
+            models.Index(
+                fields=["created_at"],
+                condition=Q(state="undeliverable", trouble_told=False),
+                name="delivery_untold",
+            ),
+        ]
 
     @classmethod
     def reach(cls, scope: Scope, action: str) -> Q:

@@ -4,7 +4,7 @@ from django.db import models
 
 
 class Pace(models.Model):
-    """When something last happened, for deciding that it happens too often. The id is derived from its name."""
+    """When something last happened, for deciding that it happens too often. Its name gives the id."""
 
     id = models.UUIDField(primary_key=True)
     moments = models.JSONField(default=list)

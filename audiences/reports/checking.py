@@ -47,7 +47,8 @@ def record_table_checks(checks: list[Check]) -> None:
     tables, writers = [check.measured_table_id for check in checks], defaultdict(set)
     writing = Edge.objects.filter(target__table__in=tables, source__job__isnull=False)
     for edge in writing.select_related("source__job", "target"):
-        writers[edge.target.table_id].add(edge.source.job)
+        if job := edge.source.job:
+            writers[edge.target.table_id].add(job)
     events = [
         Event(check.pk, check.checked_at, list(writers[check.measured_table_id]), check.measured_table)
         for check in checks

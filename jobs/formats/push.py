@@ -177,7 +177,9 @@ class RunEvent(Progress):
         if self.task_source_id:
             step = self.step(self.task_source_id, self.event_time, self.run_source_id)
             run_id = self.job_run_id or self.run_source_id
-            return RunReport(job, run_id, self.event_time, started_at=self.start_time, interval=interval, steps=[step])
+            return RunReport(
+                job, run_id, self.event_time, started_at=self.start_time, interval=interval, steps=[step]
+            )
         return RunReport(
             job,
             self.run_source_id,

@@ -135,7 +135,7 @@ class BigQuerySession(Session):
             if refusal.status == 403:  # this table alone
                 return None
             raise
-        # A view or an external table reports zeros, and rows still in the streaming buffer are only estimated.
+        # A view or an external table reports zeros, and rows in the streaming buffer are only estimated.
         if table.type not in ("TABLE", "SNAPSHOT"):
             return Listed(project, dataset, name)
         if table.buffered_rows is not None:

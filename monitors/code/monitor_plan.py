@@ -104,7 +104,7 @@ class MonitorPlan:
         self._pair(before, after)
 
     def _take_over(self, new: Monitor, uuid: UUID | None) -> Edit | None:
-        """Makes `new` an edit of the stored monitor that it stands for. One keeps its type and integration."""
+        """Makes `new` an edit of the stored monitor it stands for. One keeps its type and integration."""
         name = new.name if new.name in self.unpaired else self.old_names.get(uuid, "")
         old = self.unpaired[name].monitor if name in self.unpaired else None
         if old is None or (old.type, old.integration_id) != (new.type, new.integration_id):

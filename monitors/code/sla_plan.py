@@ -48,7 +48,8 @@ class SlaPlan:
         sla = read_sla(entry, self.directory)
         if sla is None:
             hint = self.directory.jobs(self.directory.integration(entry.integration)).hint(entry.job)
-            message = f"The job {describe(entry.job)} has not reported yet. Apply again once it has, to set its SLA."
+            job = describe(entry.job)
+            message = f"The job {job} has not reported yet. Apply again once it has, to set its SLA."
             self.findings.warn((*path, "job"), message + hint)
             return
         shown = write_sla(sla, self.directory)

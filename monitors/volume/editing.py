@@ -83,7 +83,11 @@ def store_rules(user: Any, rules: Sequence[VolumeRule]) -> None:
     now, ids = timezone.now(), [rule.pk for rule in rules]
     tables = tables_named(name for rule in rules for name in rule.names)
     with_tables = VolumeResult.objects.select_related("table")
-    stored = VolumeRule.objects.select_related("warehouse").prefetch_related(Prefetch("results", with_tables)).in_bulk(ids)
+    stored = (
+        VolumeRule.objects.select_related("warehouse")
+        .prefetch_related(Prefetch("results", with_tables))
+        .in_bulk(ids)
+    )
     _log_edits(user, [(stored[rule.pk], rule) for rule in rules if rule.pk in stored])
     results, redefined = [], []
     for rule in rules:
@@ -131,7 +135,7 @@ def request_run(user: Any, monitor: Monitor) -> None:
 
 
 def find_warehouse(user: Any, named: str, tables: list[TableName]) -> Warehouse | None:
-    """By name or id. With neither, the only one there is, or the one that holds the tables, if any does yet."""
+    """By name or id. With neither, the only one, or the one that holds the tables, if any does yet."""
     choices = list(visible(user, Warehouse))
     if named:
         choices = [each for each in choices if named in (each.name, str(each.pk))]

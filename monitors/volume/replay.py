@@ -55,7 +55,7 @@ def without_limits(rule: Comparison) -> Comparison:
 
 
 def propose(past: Replay) -> dict[str, int]:
-    """Keys of an alert condition that the table's usual behaviour would pass. Empty with too little history."""
+    """Keys of an alert condition that the table's usual behaviour would pass. Empty with little history."""
     rule = past.rule
     runs = list(past.runs(without_limits(rule)).values())
     if len(runs) < RUNS_FOR_A_PROPOSAL or rule.is_relative:

@@ -74,7 +74,8 @@ def describe_result(rule: Comparison, unit: str, result: Judgement) -> str:
         return f"has {counted(value, unit)}; {expected}"
     if value < 0 or (result.lower or 0) < 0 or (result.upper or 0) < 0:
         expected = expected.replace("expected", "expected growth of")
-    text = f"{'shrank' if value < 0 else 'grew'} by {counted(max(value, -value), unit)} {_period(rule)}; {expected}"
+    moved = "shrank" if value < 0 else "grew"
+    text = f"{moved} by {counted(max(value, -value), unit)} {_period(rule)}; {expected}"
     if result.baseline is not None:
         text += f", from a baseline of {number(result.baseline)}, {_baseline(rule)}"
     if result.missing:
@@ -132,7 +133,8 @@ def describe_fit(rule: Comparison, timetable: Timetable, now: datetime) -> list[
         )
     if (overlap := rule.lookback - min(pauses)) > 0:
         warnings.append(
-            f"Overlaps: windows share up to {duration(overlap)}, so one event can breach several runs in a row."
+            f"Overlaps: windows share up to {duration(overlap)}, "
+            "so one event can breach several runs in a row."
         )
     return warnings
 

@@ -139,7 +139,8 @@ def _likely_namespace(user: Any, source: Source) -> str:
     if len(best) == 2 and best[0][1] == best[1][1]:
         raise serializers.ValidationError(
             {
-                "detail": f"Both {best[0][0]} and {best[1][0]} hold monitors of these names. Name the namespace."
+                "detail": f"Both {best[0][0]} and {best[1][0]} hold monitors of these names. "
+                "Name the namespace."
             }
         )
     return best[0][0] if best else ""

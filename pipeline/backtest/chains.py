@@ -1,4 +1,4 @@
-"""Who is kin to whom in a replay of the `root_cause` mode: `alerts.causes`, on today's lineage."""
+"""Who is kin to whom in a replay of the `root_cause` mode: `alerts.lineage.causes`, on today's lineage."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -7,10 +7,10 @@ from typing import Any
 from uuid import UUID
 
 from access.chunks import in_chunks
-from alerts.causes import LATE_CAUSE
 from alerts.chains import Kin
 from alerts.grouping import Board
-from alerts.places import Places
+from alerts.lineage.causes import LATE_CAUSE
+from alerts.lineage.places import Places
 from jobs.conditions import WARNING, severity
 from jobs.models import Run
 from jobs.parents import parents_of

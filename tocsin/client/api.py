@@ -1,4 +1,4 @@
-"""How client commands reach the server. On the standard library, which loads in a fraction of httpx's time."""
+"""How client commands reach the server. On the standard library, which loads far faster than httpx."""
 
 import gzip
 import json

@@ -75,7 +75,8 @@ PIPELINES = [
     ),
     Pipeline(
         "ledger_reconcile", "Matches payments to orders.", every(4, 1), 17, (GOLD, FINANCE),
-        "match_payments check_totals publish_ledger", "raw:billing.payments raw:shop.orders", "analytics:finance.ledger",
+        "match_payments check_totals publish_ledger", "raw:billing.payments raw:shop.orders",
+        "analytics:finance.ledger",
     ),
     Pipeline(
         "revenue_export", "Sends revenue to the accounting system.", daily(6), 11, (GOLD, FINANCE),
@@ -112,7 +113,8 @@ PIPELINES = [
     ),
     Pipeline(
         "churn_scoring", "Scores every active customer.", daily(9), 19, (SILVER, ML),
-        "load_model score write_scores", "analytics:ml.churn_features", "analytics:ml.churn_scores", DATABRICKS,
+        "load_model score write_scores", "analytics:ml.churn_features", "analytics:ml.churn_scores",
+        DATABRICKS,
     ),
     Pipeline(
         "recommendations_refresh", "Retrains product recommendations.", every(12, 8), 52, (ML,),

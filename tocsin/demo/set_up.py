@@ -83,11 +83,13 @@ def _add_monitors(stage: Stage) -> None:
         notes=f"Check the replica first, then clear the failed task.\n{RUNBOOKS}/orders",
     )  # fmt: skip
     add(
-        "Finance pipelines", AIRFLOW, "P1", "Finance data", {"audience": ids["Finance lead"], "escalate_after_minutes": 15},
+        "Finance pipelines", AIRFLOW, "P1", "Finance data",
+        {"audience": ids["Finance lead"], "escalate_after_minutes": 15},
         domain=ids["Finance"],
         selection={"filters": tagged(FINANCE)},
         grouping={"mode": "root_cause"},
-        notes=f"The books close from these tables, so tell finance if they will be late.\n{RUNBOOKS}/payments",
+        notes="The books close from these tables, so tell finance if they will be "
+        f"late.\n{RUNBOOKS}/payments",
     )  # fmt: skip
     add(
         "Lakehouse gold and silver", DATABRICKS, "P2", "Platform team",
@@ -97,7 +99,10 @@ def _add_monitors(stage: Stage) -> None:
     add(
         "dbt marts", DBT, "P2", "Analytics engineers",
         conditions=["dbt_model_error", "dbt_test_failure", "dbt_source_freshness", "dbt_run_error"],
-        selection={"all_jobs": True, "table_filters": [{"type": "SCHEMA", "database": "analytics", "schemas": ["marts"]}]},
+        selection={
+            "all_jobs": True,
+            "table_filters": [{"type": "SCHEMA", "database": "analytics", "schemas": ["marts"]}],
+        },
         notes=f"After a fix, rerun with dbt retry.\n{RUNBOOKS}/dbt",
     )  # fmt: skip
     add("Growth pipelines", AIRFLOW, "P4", selection={"filters": tagged("team:growth")}, status="draft")

@@ -55,7 +55,9 @@ class Reporter:
 
     def _send_manifest(self) -> None:
         invocation, self._has_sent_manifest = self._invocation, True
-        self._spool.put(ARTIFACTS, {**self._job, "project": invocation.project, "manifest": invocation.manifest})
+        self._spool.put(
+            ARTIFACTS, {**self._job, "project": invocation.project, "manifest": invocation.manifest}
+        )
 
     def _put(self, path: str, fields: Json) -> None:
         invocation = self._invocation

@@ -1,0 +1,66 @@
+"""Where in the lineage graph a failure lies."""
+
+from collections.abc import Collection, Iterable
+from uuid import UUID
+
+from django.db.models import Q
+
+from access.bulk import fetch_by_id
+from alerts.models import Alert, AlertOrigin, Failure
+from jobs.conditions import WARNING
+from lineage.glance import Glance
+from lineage.models import Node
+from lineage.names import TableName
+from lineage.statements import job_nodes
+from lineage.walking import Direction, numbers
+
+
+class Places:
+    """A dbt node's failure lies at its table, a volume breach at its own, and any other at its whole job."""
+
+    def __init__(self, failures: Iterable[Failure], glance: Glance) -> None:
+        names = {text: TableName.parse(text) for failure in failures for text in _tables(failure)}
+        nodes = glance.table_nodes(names.values())
+        self._nodes = {text: nodes[name] for text, name in names.items()}
+
+    def of(self, failure: Failure, direction: Direction) -> tuple[int, ...]:
+        """The nodes from which to walk in a direction."""
+        if failure.measured_table_id:
+            return (Node.id_for_table(failure.measured_table_id),)
+        assert failure.job_id
+        return tuple(self._nodes[text] for text in _tables(failure)) or job_nodes(failure.job_id, direction)
+
+    def of_all(self, failures: Iterable[Failure], direction: Direction) -> tuple[int, ...]:
+        return tuple(dict.fromkeys(node for failure in failures for node in self.of(failure, direction)))
+
+
+def still_failing(alerts: Iterable[Alert]) -> list[tuple[Alert, Failure]]:
+    """The latest failure of each subject that has not recovered, warnings aside."""
+    held = {
+        (alert, UUID(trouble.failure)): None
+        for alert in alerts
+        for watch in alert.state.watches.values()
+        for trouble in watch.troubles.values()
+        if trouble.severity > WARNING
+    }
+    failures = fetch_by_id(Failure, {pk for _, pk in held})
+    return [(alert, failures[pk]) for alert, pk in held if pk in failures]
+
+
+def failing_at(nodes: Collection[int], glance: Glance) -> dict[int, list[tuple[Alert, Failure]]]:
+    """What open alerts hold at these nodes. A dbt table's failures are found when its job is among them."""
+    near = Node.objects.filter(pk__in=numbers(nodes))
+    origins = AlertOrigin.objects.filter(Q(job__in=near.values("job")) | Q(table__in=near.values("table")))
+    failing = still_failing(Alert.objects.filter(pk__in=origins.values("alert"), closed_at=None))
+    places = Places([failure for _, failure in failing], glance)
+    found: dict[int, list[tuple[Alert, Failure]]] = {}
+    for alert, failure in failing:
+        for node in places.of(failure, "downstream"):
+            found.setdefault(node, []).append((alert, failure))
+    return found
+
+
+def _tables(failure: Failure) -> list[str]:
+    if failure.job_id is None:
+        return []
+    return [failure.table] if failure.table else failure.reads
