@@ -15,8 +15,7 @@ from access.locks import exclusively
 from access.models import User
 from audiences.channels import CHANNELS
 from audiences.message import Item, Link, Message
-from audiences.models import Delivery, Recipient
-from audiences.models.pace import Pace
+from audiences.models import Delivery, Pace, Recipient
 from audiences.models.subscription import OWN_ADDRESSES
 from audiences.outbox import delivery_for, enqueue
 from audiences.recipients import personal_recipients

@@ -6,8 +6,8 @@ from zoneinfo import ZoneInfo
 
 from jobs.conditions import Condition
 from jobs.deadlines import Deadline
-from jobs.models import Job, Run
-from jobs.models.sla import MINUTE, Sla
+from jobs.models import Job, Run, Sla
+from jobs.models.sla import MINUTE
 from jobs.moments import SOME_EARLIER_INTERVAL
 from jobs.records import JobReport, ProblemReport
 from jobs.statuses import RUN_FAILED, SUCCEEDED

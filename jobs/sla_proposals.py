@@ -11,8 +11,8 @@ from typing import Any
 
 from django.core.exceptions import ValidationError
 
-from jobs.models import Job, Run
-from jobs.models.sla import MINUTE, Sla
+from jobs.models import Job, Run, Sla
+from jobs.models.sla import MINUTE
 from jobs.slas import draft_sla
 from jobs.statuses import RUN_FAILED, SUCCEEDED
 

@@ -9,8 +9,8 @@ from django.core.exceptions import ValidationError
 from django.utils import timezone
 
 from access.gate import guarded_write, require
-from jobs.models import Job
-from jobs.models.sla import TERMS, Sla
+from jobs.models import Job, Sla
+from jobs.models.sla import TERMS
 
 
 @dataclass

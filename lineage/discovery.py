@@ -8,8 +8,7 @@ from django.utils import timezone
 from django_q.tasks import async_task
 
 from lineage.measuring import store, tables_listed
-from lineage.models import Warehouse
-from lineage.models.measurement import Measurement
+from lineage.models import Measurement, Warehouse
 from lineage.warehouses.base import WarehouseError
 
 EVERY = timedelta(days=1)

@@ -8,8 +8,7 @@ from django.utils import timezone
 
 from access.chunks import in_chunks
 from lineage.identity import tables_named
-from lineage.models import Table, Warehouse
-from lineage.models.measurement import Measurement
+from lineage.models import Measurement, Table, Warehouse
 from lineage.names import TableName
 from lineage.warehouses.base import Listed, Session, WarehouseError
 

@@ -17,8 +17,7 @@ from access.validation import Conflict
 from audiences.models import Audience
 from jobs.models import Integration, Job
 from monitors.audit_log import log_changes, snapshot
-from monitors.models import Monitor, MonitorAudience
-from monitors.models.volume import VolumeRule
+from monitors.models import Monitor, MonitorAudience, VolumeRule
 
 FailureAudience = Monitor.failure_audiences.through
 _RELATIONS = [field.name for field in Monitor._meta.concrete_fields if field.is_relation]

@@ -12,8 +12,8 @@ from django_q.tasks import async_task
 from access.chunks import in_chunks
 from lineage.measuring import Gauge, measure, store
 from lineage.models import Table, Warehouse
-from monitors.models import Monitor
-from monitors.models.volume import VolumeResult, VolumeRule, VolumeState
+from monitors.models import Monitor, VolumeResult, VolumeRule
+from monitors.models.volume import VolumeState
 from monitors.volume.editing import in_domain
 from monitors.volume.evaluating import Outcome, Reading, evaluate
 from pipeline.intake.sizes import store_waiting_pushes, waiting_pushes

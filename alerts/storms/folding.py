@@ -10,8 +10,7 @@ from access.ids import derived_id
 from alerts.models.storm import FoldedAlert, Storm
 from alerts.storms.summarising import summarise
 from audiences.channels import CHANNELS
-from audiences.models import Delivery, Recipient
-from audiences.models.pace import Pace
+from audiences.models import Delivery, Pace, Recipient
 
 MAX_SINGLY, PERIOD = 10, timedelta(minutes=5)
 # After a lull this long, another flood is another storm.

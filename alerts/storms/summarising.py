@@ -10,8 +10,7 @@ from django.db.models import Count
 from access.bulk import upsert
 from access.links import absolute
 from access.wording import counted
-from alerts.models import Alert
-from alerts.models.storm import FoldedAlert, Storm
+from alerts.models import Alert, FoldedAlert, Storm
 from audiences.channels import CHANNELS
 from audiences.message import Item, Link, Message
 from audiences.models import Delivery, Recipient

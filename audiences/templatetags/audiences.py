@@ -5,8 +5,7 @@ from django import template
 from access.gate import visible
 from audiences.channels import CHANNELS
 from audiences.channels.base import Channel
-from audiences.models import Recipient
-from audiences.models.subscription import Subscription
+from audiences.models import Recipient, Subscription
 from jobs.models import Job
 
 register = template.Library()

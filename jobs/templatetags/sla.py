@@ -2,8 +2,7 @@ from typing import Any
 
 from django import template
 
-from jobs.models import Job
-from jobs.models.sla import Sla
+from jobs.models import Job, Sla
 from jobs.slas import upcoming
 
 register = template.Library()

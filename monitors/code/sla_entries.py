@@ -4,8 +4,8 @@ from datetime import UTC
 from typing import Any
 from zoneinfo import ZoneInfo
 
-from jobs.models import Job
-from jobs.models.sla import TERMS, Sla
+from jobs.models import Job, Sla
+from jobs.models.sla import TERMS
 from jobs.slas import draft_sla
 from monitors.code.directory import Directory, describe, reference_to
 from monitors.code.findings import Misfit

@@ -10,8 +10,8 @@ from django.utils import timezone
 from access.gate import visible
 from access.templatetags.ui import badge
 from lineage.models import Table
-from monitors.models import Monitor
-from monitors.models.volume import VolumeResult, VolumeState, most_pressing
+from monitors.models import Monitor, VolumeResult
+from monitors.models.volume import VolumeState, most_pressing
 from monitors.volume.graph import graph_of, timeline_of
 from monitors.volume.replay import replay
 from monitors.volume.wording import describe_fit, describe_reminders, describe_rule, describe_schedule

@@ -22,8 +22,8 @@ from lineage.models import Table, Warehouse
 from lineage.names import TableName
 from monitors.audit_log import log_changes
 from monitors.editing import save_monitor
-from monitors.models import Monitor, MonitorAudience
-from monitors.models.volume import VolumeResult, VolumeRule, VolumeState
+from monitors.models import Monitor, MonitorAudience, VolumeResult, VolumeRule
+from monitors.models.volume import VolumeState
 from monitors.volume.spec import VolumeSpec
 
 NAMES_COMPARED = 2000

@@ -14,8 +14,8 @@ from access.chunks import in_chunks
 from access.revision import until_edited
 from alerts.models import Failure
 from jobs.conditions import Condition
-from jobs.models import Job, Run
-from jobs.models.sla import MINUTE, Sla
+from jobs.models import Job, Run, Sla
+from jobs.models.sla import MINUTE
 from jobs.records import ProblemReport, Report
 from jobs.sla_misses import NOT_STARTED, Check, checks_until, is_watched, overrun
 from pipeline.clock.hearing import TRAVEL, Hearing

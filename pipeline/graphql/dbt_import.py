@@ -13,8 +13,7 @@ from access.validation import sentences, validated
 from jobs.formats.dbt import DbtArtifacts, Results
 from jobs.formats.dbt_manifest import Manifest
 from jobs.models import Integration
-from lineage.models import Warehouse
-from lineage.models.dbt_link import DbtLink
+from lineage.models import DbtLink, Warehouse
 from pipeline.graphql.signed import signed, signed_url
 from pipeline.intake.endpoint import read_body
 from pipeline.intake.jobs import MAX_DBT_BYTES, accept_dbt

@@ -5,7 +5,7 @@ from uuid import UUID
 from django.http import HttpRequest, HttpResponse
 from django.urls import path
 
-from alerts.paging import PagerDutyWebhook, follow, is_signed
+from alerts.pagerduty import PagerDutyWebhook, follow, is_signed
 from audiences.models import Recipient
 from pipeline.intake.endpoint import Rejected, intake, parse, read_signed_body
 

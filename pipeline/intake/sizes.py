@@ -11,8 +11,7 @@ from jobs.formats.base import Id, Shape
 from jobs.formats.push import Envelope
 from lineage.identity import tables_named
 from lineage.measuring import store
-from lineage.models import Warehouse
-from lineage.models.measurement import Measurement
+from lineage.models import Measurement, Warehouse
 from lineage.names import TableName
 from lineage.warehouses.base import known
 from pipeline.inbox import accept
