@@ -6,7 +6,7 @@ from functools import cache
 from itertools import islice
 from uuid import UUID
 
-from alerts.grouping import Kin
+from alerts.chains import Kin
 from alerts.models import Alert, Failure
 from alerts.places import Places, still_failing
 from jobs.conditions import WARNING, severity

@@ -6,9 +6,10 @@ from uuid import UUID
 
 from access.bulk import fetch, fetch_by_id, make
 from access.ids import derived_id
-from alerts.causes import causes_first, kin_of
-from alerts.grouping import NO_KIN, Board, Sighting, job_key, joining_key
+from alerts.chains import NO_KIN
+from alerts.grouping import Board, Sighting, job_key, joining_key
 from alerts.ledger import Ledger, open_alerts
+from alerts.lineage.causes import causes_first, kin_of
 from alerts.models import Alert, Failure, PrunedFailure, Verdict
 from jobs.outcomes import Finding
 from jobs.recording import Change

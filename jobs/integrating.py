@@ -15,6 +15,7 @@ from access.keys import replace_key
 from access.links import absolute
 from access.models import Domain
 from access.validation import sentences
+from access.wording import counted
 from jobs.collecting import collect_now, drop_schedule, set_schedule
 from jobs.models import Integration
 from jobs.models.source_state import HOURLY, SourceState
@@ -42,7 +43,7 @@ def save_integration(
     connection: dict[str, Any] | None = None,
     every_minutes: int | None = None,
 ) -> str | None:
-    """Returns a new integration's key. `connection` goes over the stored settings; an empty one removes them."""
+    """Returns a new one's key. `connection` goes over the stored settings; an empty one removes them."""
     is_new, before = integration._state.adding, integration.settings
     with guarded_write(user, integration):
         if not is_new and not Integration.objects.filter(pk=integration.pk, type=integration.type).exists():
@@ -88,7 +89,7 @@ def try_connection(user: Any, integration: Integration) -> tuple[bool, str]:
         count, trouble = len({job.source_id for job in source.jobs()}), source.trouble()
     except VendorError as error:
         return False, str(error)
-    return not trouble, f"Connected, and found {count:,} job{'' if count == 1 else 's'}. {trouble}".strip()
+    return not trouble, f"Connected, and found {counted(count, 'job')}. {trouble}".strip()
 
 
 def webhook_url(integration_id: UUID) -> str:

@@ -1,25 +1,17 @@
 """Turns names into tables, so that a table is the same row whoever names it."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable
 from functools import cached_property
-from typing import TypeVar
 from uuid import UUID
 
 from access.bulk import upsert
+from access.chunks import in_chunks
 from access.locks import exclusively
 from lineage.models.graph import Edge, Node, NodeKind
 from lineage.models.table import Table
 from lineage.models.warehouse import Warehouse
 from lineage.names import CASE_SENSITIVE, QUOTES_KEEP_CASE, TableName
-
-T = TypeVar("T")
-# Rows in one commit: on SQLite, intake waits for it.
-CHUNK = 500
-
-
-def in_chunks(items: Sequence[T], size: int = CHUNK) -> Iterator[Sequence[T]]:
-    return (items[start : start + size] for start in range(0, len(items), size))
 
 
 def tables_named(names: Iterable[TableName], *, reported: bool = False) -> dict[TableName, Table]:

@@ -8,9 +8,10 @@ from django.db import transaction
 from django.db.models import Exists, OuterRef, QuerySet
 
 from access.bulk import make, upsert
+from access.chunks import CHUNK, in_chunks
 from access.ids import derived_id
 from jobs.models import Job
-from lineage.identity import CHUNK, in_chunks, node_of, tables_named
+from lineage.identity import node_of, tables_named
 from lineage.models.graph import Edge, Node, Origin, Receipt
 from lineage.statements import Ref, Statement
 

@@ -13,6 +13,7 @@ from uuid import UUID
 
 from django.db.models import BooleanField, ExpressionWrapper, Q
 
+from access.chunks import in_chunks
 from access.models.base import NOTHING
 from jobs.models import Job, JobTag
 from monitors.matching import Area, Matcher, Rule
@@ -149,7 +150,4 @@ def _any(terms: Iterable[Q]) -> Q:
     row = list(terms)
     if len(row) <= TERMS_IN_A_ROW:
         return reduce(or_, row, NOTHING)
-    return _any(
-        Q(ExpressionWrapper(_any(row[start : start + TERMS_IN_A_ROW]), BooleanField()))
-        for start in range(0, len(row), TERMS_IN_A_ROW)
-    )
+    return _any(Q(ExpressionWrapper(_any(some), BooleanField())) for some in in_chunks(row, TERMS_IN_A_ROW))

@@ -6,11 +6,11 @@ from functools import cached_property
 from typing import Any
 
 from django.db.models import Q, QuerySet
-from django.template.defaultfilters import pluralize
 from django.utils import timezone
 
 from access.gate import visible
 from access.scope import Scope
+from access.wording import counted
 from jobs.models import Job
 from monitors.coverage import covered_by
 from monitors.models import Monitor
@@ -54,7 +54,7 @@ class MonitorJobs:
         """`All Airflow jobs`, `All Airflow jobs except 2` or `14 jobs`."""
         selection = self.monitor.parsed_selection
         if not selection.all_jobs:
-            return f"{self.count:,} job{pluralize(self.count)}"
+            return counted(self.count, "job")
         every = f"All {self.monitor.integration.get_type_display()} jobs"
         active = self.in_domain.filter(is_active=True)
         left_out = selection.exclusions and active.exclude(covered_by(self.monitor)).count()

@@ -9,8 +9,8 @@ from django.db.models import Q
 from django.utils import timezone
 from django_q.tasks import async_task
 
+from access.chunks import in_chunks
 from access.locks import one_at_a_time
-from lineage.identity import in_chunks
 from lineage.models import Warehouse
 from lineage.models.querylog import QueryLog
 from lineage.querylogs.readers import READERS

@@ -9,9 +9,9 @@ from uuid import UUID
 from django.db import transaction
 
 from access.bulk import upsert
+from access.chunks import in_chunks
 from access.ids import derived_id
 from access.text import one_line
-from lineage.identity import in_chunks
 from lineage.models import Table, Warehouse
 from lineage.models.graph import Origin
 from lineage.models.querylog import Outcome, QueryTally

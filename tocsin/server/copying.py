@@ -5,7 +5,6 @@ import subprocess
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from itertools import islice
 from pathlib import Path
 
 from django.apps import apps
@@ -14,6 +13,7 @@ from django.db import DEFAULT_DB_ALIAS, connections, transaction
 from django.db.models import Model, TextField
 from django.db.models.functions import Cast
 
+from access.chunks import in_chunks
 from access.encryption import EncryptedJSONField
 
 FILE = "file"
@@ -65,7 +65,7 @@ def _copy_model(model: type[Model], source: str, target: str) -> None:
     )
     quote = database.ops.quote_name
     columns, marks = ", ".join(quote(str(field.column)) for field in fields), ", ".join(["%s"] * len(fields))
-    while some := list(islice(rows, ROWS_AT_ONCE)):
+    for some in in_chunks(rows, ROWS_AT_ONCE):
         database.cursor().executemany(
             f"INSERT INTO {quote(model._meta.db_table)} ({columns}) VALUES ({marks})", some
         )
