@@ -155,5 +155,5 @@ def _layout(model: type[Model]) -> _Layout:
         factories=[(field.attname, field.default) for field in made_afresh],
         writers=writers,
         readers=readers,
-        json_rows=TypeAdapter(list[TypedDict("Row", types)]),  # type: ignore[misc,operator,valid-type]
+        json_rows=TypeAdapter(list[TypedDict("Row", types)]),  # type: ignore[arg-type,misc,operator]
     )

@@ -74,7 +74,8 @@ def holder_of(held: Any) -> User | Group:
 def drop_orphans() -> None:
     """A grant ends with its object, so that a job or table that comes back under the same id starts clean."""
     for kind in KINDS:
-        for content_type in ContentType.objects.filter(pk__in=kind.objects.values("content_type")):
+        granted_on = kind.objects.values_list("content_type", flat=True)
+        for content_type in ContentType.objects.filter(pk__in=granted_on):
             held = kind.objects.filter(content_type=content_type)
             ids = set(held.values_list("object_pk", flat=True))
             alive = content_type.model_class().objects.filter(pk__in=ids).values_list("pk", flat=True)  # type: ignore[union-attr]

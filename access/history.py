@@ -1,4 +1,4 @@
-"""Who changed the set-up, and when, kept by django-auditlog. Secrets are noted as changed and never stored."""
+"""Who changed the set-up, and when, kept by django-auditlog. Of a secret, only that it changed."""
 
 import json
 from collections.abc import Iterable

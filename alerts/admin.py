@@ -1,7 +1,20 @@
 from django.contrib import admin
 
 from access.admin.base import GatedAdmin, RecordAdmin
-from alerts.models import Alert, AlertEvent, AlertFailure, AlertMonitor, AlertOrigin, DbtGroup, Failure, OwnerPreference, UnownedFailure, FoldedAlert, Silence, Storm
+from alerts.models import (
+    Alert,
+    AlertEvent,
+    AlertFailure,
+    AlertMonitor,
+    AlertOrigin,
+    DbtGroup,
+    Failure,
+    FoldedAlert,
+    OwnerPreference,
+    Silence,
+    Storm,
+    UnownedFailure,
+)
 
 
 @admin.register(Alert)

@@ -11,5 +11,10 @@ admin.site.register(
 admin.site.register(Capability, GatedAdmin, editable=("name", "description"), can_add=True, can_delete=True)
 admin.site.register(Report, ReportAdmin)
 admin.site.register(
-    Subscription, GatedAdmin, can_delete=True, list_display=("user", "report", "channels", "paused"), list_filter=("report", "paused"), list_select_related=("user", "report"),
+    Subscription,
+    GatedAdmin,
+    can_delete=True,
+    list_display=("user", "report", "channels", "paused"),
+    list_filter=("report", "paused"),
+    list_select_related=("user", "report"),
 )

@@ -46,6 +46,8 @@ def _walk(starts: Collection[int], direction: Direction) -> str:
     near, far = ENDS[direction]
     # CROSS JOIN keeps SQLite from reading the edges first.
     return (
-        f"WITH RECURSIVE reached(id) AS (SELECT id FROM lineage_node WHERE id IN ({numbers(starts).sql}) UNION "
-        f"SELECT edge.{far}_id FROM reached CROSS JOIN lineage_edge AS edge WHERE edge.{near}_id = reached.id)"
+        "WITH RECURSIVE reached(id) AS (SELECT id FROM lineage_node "
+        f"WHERE id IN ({numbers(starts).sql}) UNION "
+        f"SELECT edge.{far}_id FROM reached CROSS JOIN lineage_edge AS edge "
+        f"WHERE edge.{near}_id = reached.id)"
     )

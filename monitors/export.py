@@ -10,9 +10,9 @@ from audiences.models import Audience
 from monitors.models import Monitor
 
 HEADER = [
-    "monitor_id", "monitor_name", "monitor_type", "description", "status", "connection_name", "domain", "priority",
-    "data_quality_dimension", "alert_conditions", "audiences", "tags", "namespace", "last_run_at", "next_run_at",
-    "created_at", "updated_at",
+    "monitor_id", "monitor_name", "monitor_type", "description", "status", "connection_name", "domain",
+    "priority", "data_quality_dimension", "alert_conditions", "audiences", "tags", "namespace",
+    "last_run_at", "next_run_at", "created_at", "updated_at",
 ]  # fmt: skip
 
 

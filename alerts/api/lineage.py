@@ -15,10 +15,10 @@ from rest_framework.response import Response
 
 from access.api.base import GatedSerializer, GatedViewSet, Named
 from access.api.routing import api_routes
-from alerts.drawing import MAX_NEIGHBOURS, Drawing
-from alerts.impact import impact_data, reached_data
+from alerts.lineage.drawing import MAX_NEIGHBOURS, Drawing
+from alerts.lineage.impact import impact_data, reached_data
+from alerts.lineage.subjects import Subject
 from alerts.models import Alert
-from alerts.subjects import Subject
 from jobs.models import Job
 from lineage.models import Edge, Node, Table
 from lineage.sight import sight_of_user

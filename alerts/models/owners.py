@@ -50,7 +50,7 @@ class DbtGroup(OfJob):
 
 
 class UnownedFailure(OfJob):
-    """The last failure or warning of a dbt node that has nobody to mail. It goes when the node gains an owner."""
+    """The last failure or warning of a dbt node with nobody to mail. It goes when the node gains an owner."""
 
     job = models.ForeignKey(Job, on_delete=models.CASCADE, related_name="+")
     subject = models.TextField()

@@ -8,7 +8,7 @@ from audiences.models import Recipient
 
 
 class Storm(Guarded):
-    """The thread of summaries that one address gets in place of many alerts. It ends when they have all closed."""
+    """The thread of summaries that one address gets in place of many alerts. It ends when they all close."""
 
     recipient = models.ForeignKey(Recipient, on_delete=models.CASCADE, related_name="+")
     thread = models.CharField(max_length=100, db_index=True)

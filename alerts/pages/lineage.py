@@ -7,10 +7,10 @@ from django.db.models.functions import Coalesce
 from django.urls import path
 
 from access.pages.base import DetailPage
-from alerts.drawing import Drawing
-from alerts.impact import MAX_NAMED, cause_name
+from alerts.lineage.drawing import Drawing
+from alerts.lineage.impact import MAX_NAMED, cause_name
+from alerts.lineage.subjects import MODELS, Subject
 from alerts.models import Alert
-from alerts.subjects import MODELS, Subject
 from jobs.models import Job
 from lineage.models import Edge
 from lineage.models.graph import Origin

@@ -5,7 +5,7 @@ from typing import Any
 from django import template
 from django.urls import reverse
 
-from alerts.subjects import MODELS
+from alerts.lineage.subjects import MODELS
 
 register = template.Library()
 _PREFIXES = {model: prefix for prefix, model in MODELS.items()}

@@ -55,7 +55,7 @@ class Window:
         return bool(moment and self.history_until and moment < self.history_until)
 
     def unseen(self, items: Iterable[T], key: Callable[[T], object] = repr) -> Iterator[T]:
-        """Leaves out what an earlier collection dealt with. An item is dealt with once the next is asked for."""
+        """Leaves out what an earlier collection dealt with. An item counts once the next is asked for."""
         for item in items:
             digest = blake2b(str(key(item)).encode(errors="replace"), digest_size=8).hexdigest()
             if digest not in self.seen_before and digest not in self.seen:

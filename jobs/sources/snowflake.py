@@ -46,7 +46,8 @@ class SnowflakeConnection(SnowflakeLogin):
     push_account: str = Field(
         default="",
         title="Pub/Sub's service account",
-        description="On Google Cloud: the mail address that the push subscription authenticates as, if it does.",
+        description="On Google Cloud: "
+        "the mail address that the push subscription authenticates as, if it does.",
     )
 
 

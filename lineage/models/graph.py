@@ -55,7 +55,8 @@ class Node(Guarded):
     def id_for_table(cls, table_id: UUID) -> int:
         """Begins with the second in which the table's id was made.
 
-        Tables made together are mostly neighbours, and keeping them together in the indexes halves a long walk.
+        Tables made together are mostly neighbours, and keeping them together in the indexes
+        halves a long walk.
         """
         second = table_id.int >> 90 & 0xFFFF
         return second << 47 | cls.id_for(table_id) >> 16

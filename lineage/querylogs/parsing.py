@@ -103,7 +103,7 @@ def _parsed(shape: str, dialect: str) -> Usage | tuple[Outcome, str]:
 
 @contextmanager
 def _cpu_limit() -> Iterator[None]:
-    """Some short queries make the parser backtrack for hours. Needs the main thread, which the slow lane has."""
+    """Some short queries make the parser backtrack for hours. Needs a main thread, as the slow lane has."""
 
     def give_up(*_: Any) -> None:
         raise _OutOfTime
@@ -227,7 +227,7 @@ def _targets(statement: exp.Expr) -> Iterator[tuple[exp.Table, bool]]:
 
 
 def _is_local(table: exp.Table) -> bool:
-    """Whether the name is a CTE in scope. A CTE that is not recursive reads the real table of its own name."""
+    """Whether the name is a CTE in scope. Unless recursive, a CTE reads the real table of its own name."""
     if table.db:
         return False
     name = table.name.lower()

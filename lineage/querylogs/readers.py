@@ -42,7 +42,8 @@ def by_time(read: Window, lag: timedelta) -> Reader:
 def _snowflake(session: Any, start: datetime, end: datetime) -> Iterator[Logged]:
     rows = session.query(
         "SELECT query_text, query_tag, database_name, schema_name FROM snowflake.account_usage.query_history "
-        f"WHERE end_time >= TO_TIMESTAMP_TZ('{start.isoformat()}') AND end_time < TO_TIMESTAMP_TZ('{end.isoformat()}') "
+        f"WHERE end_time >= TO_TIMESTAMP_TZ('{start.isoformat()}') "
+        f"AND end_time < TO_TIMESTAMP_TZ('{end.isoformat()}') "
         "AND (query_tag LIKE '%{%' OR query_text LIKE '%{%')"
     )
     for row in rows:
@@ -56,7 +57,8 @@ def _bigquery(session: Any, start: datetime, end: datetime) -> Iterator[Logged]:
     # A script's statements lose its leading comment, so scripts are read as well as their parts.
     rows = session.query(
         f"SELECT query, labels, project_id FROM {region}.INFORMATION_SCHEMA.JOBS "
-        f"WHERE creation_time >= TIMESTAMP '{start.isoformat()}' AND creation_time < TIMESTAMP '{end.isoformat()}' "
+        f"WHERE creation_time >= TIMESTAMP '{start.isoformat()}' "
+        f"AND creation_time < TIMESTAMP '{end.isoformat()}' "
         "AND job_type = 'QUERY' AND (ARRAY_LENGTH(labels) > 0 OR query LIKE '%{%')"
     )
     for row in rows:
@@ -112,8 +114,10 @@ def _mysql(session: Any, start: datetime, end: datetime) -> Iterator[Logged]:
         )
     rows = session.query(
         "SELECT CONVERT(argument USING utf8mb4) AS query FROM mysql.general_log "
-        f"WHERE event_time >= FROM_UNIXTIME({start.timestamp():.6f}) AND event_time < FROM_UNIXTIME({end.timestamp():.6f}) "
-        "AND command_type IN ('Query', 'Execute') AND LOCATE('{', argument) > 0 AND thread_id <> CONNECTION_ID()"
+        f"WHERE event_time >= FROM_UNIXTIME({start.timestamp():.6f}) "
+        f"AND event_time < FROM_UNIXTIME({end.timestamp():.6f}) "
+        "AND command_type IN ('Query', 'Execute') "
+        "AND LOCATE('{', argument) > 0 AND thread_id <> CONNECTION_ID()"
     )
     return (Logged(row["query"] or "") for row in rows)
 

@@ -90,7 +90,7 @@ def _without_literals(text: str, dialect: str, comments: list[str]) -> str:
 
 @cache
 def _lexer(dialect: str) -> re.Pattern[str]:
-    """Every alternative also ends at the end of the text, so a cut-off query leaks nothing and costs one pass."""
+    """Each alternative can end with the text, so a cut-off query leaks nothing and costs one pass."""
 
     def quoted(mark: str, backslashes: bool) -> str:
         inside = rf"[^{mark}\\]++|\\.?" if backslashes else f"[^{mark}]++"

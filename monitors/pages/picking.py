@@ -43,7 +43,7 @@ def uncheck(jobs: MonitorJobs, selection: Selection, job: Job) -> None:
 
 
 def remove(selection: Selection, place: str) -> None:
-    """`place` is a list and a position in it, such as `filters.0`, or `exclusions.0.2` for one of its jobs."""
+    """`place` is a list and a position in it, as in `filters.0`, or `exclusions.0.2` for one of its jobs."""
     found = re.fullmatch(rf"({'|'.join(REMOVABLE)})\.([0-9]{{1,5}})(?:\.([0-9]{{1,5}}))?", place)
     if not found:
         return

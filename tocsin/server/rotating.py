@@ -17,7 +17,8 @@ def rotate() -> None:
         return
     if not stalled_workers():
         raise click.ClickException(
-            f"Stop Tocsin and wait {STALLED_AFTER.seconds} seconds: a running server would not know the new key."
+            f"Stop Tocsin and wait {STALLED_AFTER.seconds} seconds: "
+            "a running server would not know the new key."
         )
     new, path = Fernet.generate_key().decode(), settings.TOCSIN_HOME / "encryption.keys"
     # Both keys are on disk until every row has moved, so a crash in between loses nothing.
