@@ -55,7 +55,8 @@ class AudienceForm(forms.Form):
         label="Mail addresses",
         required=False,
         max_length=20_000,
-        help_text="Separated by commas. Slack, Teams, PagerDuty, SMS and webhooks are added on the next page.",
+        help_text="Separated by commas. "
+        "Slack, Teams, PagerDuty, SMS and webhooks are added on the next page.",
     )
     description = forms.CharField(required=False, widget=forms.Textarea({"rows": 2}))
 
@@ -69,7 +70,8 @@ class AudienceForm(forms.Form):
             self.fields["is_fallback"] = forms.BooleanField(
                 label="Fallback audience",
                 required=False,
-                help_text="Told when a message to anyone else cannot be delivered. With none, the admins are.",
+                help_text="Told when a message to anyone else cannot be delivered. "
+                "With none, the admins are.",
             )
 
 

@@ -33,7 +33,8 @@ class IntegrationSerializer(GatedSerializer):
     connection = serializers.DictField(
         required=False,
         allow_null=True,
-        help_text="The settings to collect with. Those left out stay; null disconnects. Secrets are never shown.",
+        help_text="The settings to collect with. Those left out stay; null disconnects. "
+        "Secrets are never shown.",
     )
     every_minutes = serializers.IntegerField(
         required=False, allow_null=True, min_value=1, max_value=integrating.MAX_MINUTES

@@ -62,9 +62,9 @@ class MonitorSerializer(VolumeFields, GatedSerializer):
         model = Monitor
         fields = [
             "id", "type", "name", "description", "status", "domain", "integration", "selection", "conditions",
-            "audiences", "failure_audiences", "grouping", "priority", "data_quality_dimension", "notes", "tags",
-            "namespace", "version", "created_at", "updated_at", "volume", "state", "results", "last_run_at",
-            "next_run_at",
+            "audiences", "failure_audiences", "grouping", "priority", "data_quality_dimension", "notes",
+            "tags", "namespace", "version", "created_at", "updated_at", "volume", "state", "results",
+            "last_run_at", "next_run_at",
         ]  # fmt: skip
         read_only_fields = ["type", "namespace"]
         validators: list[Any] = []
