@@ -17,7 +17,7 @@ from alerts.verdicts import Explained, explain
 class FailureSerializer(serializers.ModelSerializer):
     """The fields describe `to_representation` to the OpenAPI document."""
 
-    job_name = serializers.CharField(allow_null=True)
+    job_name = serializers.CharField(help_text="Empty for a volume breach, which has no job.")
     run = serializers.CharField()
     table = serializers.CharField(allow_null=True)
     alerts = serializers.ListField(child=serializers.UUIDField())
