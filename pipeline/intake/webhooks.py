@@ -57,7 +57,7 @@ def webhook(request: HttpRequest, pk: UUID) -> HttpResponse:
 
 @intake
 def airflow_callback(request: HttpRequest) -> HttpResponse:
-    integration_id, body = pusher_of(request).integration(None, "airflow"), read_body(request)
+    integration_id, body = pusher_of(request, retries=False).integration(None, "airflow"), read_body(request)
     if kind := CALLBACKS.get(parse(Operation, body).airflow_operation):
         parse(kind.payload, body)
         accept(kind, integration_id, body)

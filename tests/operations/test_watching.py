@@ -6,6 +6,7 @@ from pipeline import pulses
 from pipeline.health import send_heartbeat
 from pipeline.intake import backlog
 from tests.support.driver import run_event
+from tests.support.samples import SAMPLES, read_json
 
 
 @pytest.fixture
@@ -52,5 +53,12 @@ def test_a_full_inbox_asks_senders_to_come_back(api, etl, settings, monkeypatch)
     settings.TOCSIN_MAX_BACKLOG = 1
     assert [post().status_code for _ in range(3)] == [202, 202, 503]
     assert post()["Retry-After"] == "10"
+    callback = read_json(SAMPLES / "montecarlo" / "airflow-task-failed.json")
+    assert (
+        api.request(
+            "POST", callback["path"], callback["body"], key=api.integration("airflow")["key"]
+        ).status_code
+        < 300
+    )
     api.settle()
     assert post().status_code == 202
