@@ -101,7 +101,7 @@ def failure_data(failure: Failure) -> dict[str, Any]:
     return {
         "id": failure.pk,
         "job": failure.job_id,
-        "job_name": failure.job.name if failure.job else None,
+        "job_name": failure.job.name if failure.job else "",
         "run": failure.run_source_id,
         "subject": failure.subject,
         "condition": failure.condition,
