@@ -1,8 +1,7 @@
 from django.contrib import admin
 
 from access.admin.base import GatedAdmin, RecordAdmin
-from jobs.models import Integration, Job, JobTag, Run, Sla, Step, Task
-from jobs.models.source_state import Cue, GuessedAttempts, SourceState
+from jobs.models import Cue, GuessedAttempts, Integration, Job, JobTag, Run, Sla, SourceState, Step, Task
 
 
 @admin.register(Integration)

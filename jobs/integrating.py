@@ -17,8 +17,8 @@ from access.models import Domain
 from access.validation import sentences
 from access.wording import counted
 from jobs.collecting import collect_now, drop_schedule, set_schedule
-from jobs.models import Integration
-from jobs.models.source_state import HOURLY, SourceState
+from jobs.models import Integration, SourceState
+from jobs.models.source_state import HOURLY
 from jobs.sources import SOURCES
 from jobs.sources.base import Source
 from jobs.vendors.api import VendorError

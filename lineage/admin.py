@@ -10,10 +10,7 @@ from access.gate import visible
 from access.models import Domain
 from access.pages.fields import ListField
 from jobs.models import Integration, Job
-from lineage.models import DbtLink, Edge, Node, Table, Warehouse
-from lineage.models.check import Check
-from lineage.models.measurement import Measurement
-from lineage.models.querylog import QueryLog, QueryTally
+from lineage.models import Check, DbtLink, Edge, Measurement, Node, QueryLog, QueryTally, Table, Warehouse
 
 MEMBERS: dict[str, Any] = {
     "integrations": Integration,

@@ -11,8 +11,7 @@ from django_q.tasks import async_task
 
 from access.chunks import in_chunks
 from access.locks import one_at_a_time
-from lineage.models import Warehouse
-from lineage.models.querylog import QueryLog
+from lineage.models import QueryLog, Warehouse
 from lineage.querylogs.readers import READERS
 from lineage.querylogs.scrubbing import Logged, ScrubbedQueries, scrub_all
 from lineage.warehouses.base import WarehouseError

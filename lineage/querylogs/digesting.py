@@ -12,9 +12,9 @@ from access.bulk import upsert
 from access.chunks import in_chunks
 from access.ids import derived_id
 from access.text import one_line
-from lineage.models import Table, Warehouse
+from lineage.models import QueryTally, Table, Warehouse
 from lineage.models.graph import Origin
-from lineage.models.querylog import Outcome, QueryTally
+from lineage.models.querylog import Outcome
 from lineage.names import TableName
 from lineage.querylogs.jobs import TaggedJobs
 from lineage.querylogs.parsing import usage_of

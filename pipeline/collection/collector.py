@@ -12,8 +12,7 @@ from django.utils import timezone
 
 from jobs.collecting import add_cues, cue_for, drop_schedule
 from jobs.integrating import source_of
-from jobs.models import Integration
-from jobs.models.source_state import SourceState
+from jobs.models import Integration, SourceState
 from jobs.recording import Route
 from jobs.records import JobReport, Report, RunReport
 from jobs.sources.base import EVERYTHING, Found, Source, Window

@@ -13,8 +13,7 @@ from django.utils import timezone
 from access.revision import until_edited
 from jobs.collecting import add_cues, cue_for
 from jobs.integrating import source_of
-from jobs.models import Integration
-from jobs.models.source_state import Cue, SourceState
+from jobs.models import Cue, Integration, SourceState
 from jobs.records import RunReport
 from jobs.sources.base import NotReady
 from jobs.statuses import STEP_FAILED
