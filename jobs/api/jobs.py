@@ -25,8 +25,8 @@ class JobSerializer(serializers.ModelSerializer):
     class Meta:
         model = Job
         fields = [
-            "id", "integration", "source_id", "name", "group", "project", "environment", "tags", "description",
-            "url", "owner", "schedule", "is_active", "is_paused", "last_run_at", "last_status",
+            "id", "integration", "source_id", "name", "group", "project", "environment", "tags",
+            "description", "url", "owner", "schedule", "is_active", "is_paused", "last_run_at", "last_status",
         ]  # fmt: skip
 
 
