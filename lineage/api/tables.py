@@ -23,7 +23,8 @@ class TableSerializer(serializers.ModelSerializer):
     class Meta:
         model = Table
         fields = [
-            "id", "full_name", "warehouse", "database", "schema", "name", "is_reported", "is_ambiguous", "latest",
+            "id", "full_name", "warehouse", "database", "schema", "name", "is_reported", "is_ambiguous",
+            "latest",
         ]  # fmt: skip
 
 
