@@ -46,6 +46,8 @@ class AudienceLink(serializers.Serializer):
 
 
 class MonitorSerializer(VolumeFields, GatedSerializer):
+    """A job monitor, or with `volume` a volume rule."""
+
     status = serializers.ChoiceField(["enabled", "disabled", "draft"], required=False)
     selection = SelectionField(required=False, help_text="All jobs, if left out.")
     conditions = serializers.ListField(
