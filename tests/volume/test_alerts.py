@@ -34,6 +34,7 @@ def test_a_breach_opens_an_alert_and_a_pass_recovers_it(api, lake, hook, receive
     assert run_now(api, rule)["state"] == "breached"
     [failure] = api.list("failures/")
     assert (failure["condition"], failure["verdict"], failure["table"]) == ("volume_breach", "opened", ORDERS)
+    assert (failure["job"], failure["job_name"]) == (None, "")
     assert failure["error"] == f"{ORDERS} has 999 rows; expected at least 1,000"
 
     push_size(api, lake, 1000)
