@@ -128,7 +128,9 @@ class _Batch:
         if isinstance(report, RunReport) and run_id:
             self._apply_run(change, report, run_id)
         elif isinstance(report, ProblemReport):
-            moment = Moment((report.since or report.at).timestamp(), report.at.timestamp(), None, report.target)
+            moment = Moment(
+                (report.since or report.at).timestamp(), report.at.timestamp(), None, report.target
+            )
             change.occurrence = report.occurrence
             change.findings = [
                 Finding(report.subject, str(report.condition), report.at, moment, report.error)

@@ -48,7 +48,8 @@ def drain_once() -> int:
                 payload = cast(Payload, KINDS[entry.kind].payload.model_validate_json(bytes(entry.body)))
                 integration, route = integrations[entry.source_id], cast(Route, entry.route)
                 arrivals += [
-                    Arrival(integration, report, route, entry.received_at, payload) for report in payload.reports()
+                    Arrival(integration, report, route, entry.received_at, payload)
+                    for report in payload.reports()
                 ]
                 payloads.append((entry, integration, payload))
         if payloads:

@@ -163,7 +163,7 @@ def _facts(user: Any, warehouse: Warehouse, credential: str = "") -> dict[str, A
         ],
         "credential": credential,
         "push_example": (
-            f'curl {absolute("/ingest/v1/metadata")} \\\n'
+            f"curl {absolute('/ingest/v1/metadata')} \\\n"
             f'  -H "Authorization: Bearer {credential or "$KEY"}" \\\n'
             f"  --json '{json.dumps({'events': [{'relational_asset': _EXAMPLE}]})}'"
         ),

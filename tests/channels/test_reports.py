@@ -154,7 +154,9 @@ def test_a_volume_result_reaches_the_subscribers_of_the_job_that_writes_the_tabl
     people = {job["name"]: (api.user("viewer", all_domains=True), job["id"]) for job in api.list("jobs/")}
     for person, job in people.values():
         person.create("subscriptions/", report="data_health_fail", jobs=[job])
-    record_table_checks([table_check(Table.objects.get(), name="Too few rows", outcome="failed", occurrence="monday")])
+    record_table_checks(
+        [table_check(Table.objects.get(), name="Too few rows", outcome="failed", occurrence="monday")]
+    )
     api.settle()
     assert [mail["To"] for mail in mailbox.mails] == [people["writer"][0].account["email"]]
 
