@@ -1,6 +1,7 @@
 import fcntl
+import os
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from zlib import crc32
 
 from django.conf import settings
@@ -10,7 +11,7 @@ from django.db import Error, connection, transaction
 @contextmanager
 def exclusively(name: str) -> Iterator[None]:
     """A transaction that runs alone among those of its name. SQLite's write transactions always do."""
-    with transaction.atomic():
+    with turn_to_write(), transaction.atomic():
         if connection.vendor == "postgresql":
             with connection.cursor() as cursor:
                 cursor.execute("SELECT pg_advisory_xact_lock(%s)", [crc32(name.encode())])
@@ -21,8 +22,7 @@ def exclusively(name: str) -> Iterator[None]:
 def one_at_a_time(name: str) -> Iterator[None]:
     """Runs alone among blocks of its name, in any process, across as many commits as it makes."""
     if connection.vendor != "postgresql":
-        with (settings.TOCSIN_HOME / f"{name}.lock").open("w") as file:
-            fcntl.flock(file, fcntl.LOCK_EX)
+        with _file_lock(name):
             yield
         return
     with connection.cursor() as cursor:
@@ -33,3 +33,20 @@ def one_at_a_time(name: str) -> Iterator[None]:
         # A lost connection has let go already.
         with suppress(Error), connection.cursor() as cursor:
             cursor.execute("SELECT pg_advisory_unlock(%s)", [crc32(name.encode())])
+
+
+def turn_to_write() -> AbstractContextManager[None]:
+    """Queues the busiest SQLite writers in the kernel. SQLite's own wait sleeps, and left half a core idle."""
+    # A transaction holds SQLite's lock already, and must not wait for someone who waits for that.
+    waits = connection.vendor == "sqlite" and not connection.in_atomic_block
+    return _file_lock("write") if waits else nullcontext()
+
+
+@contextmanager
+def _file_lock(name: str) -> Iterator[None]:
+    file = os.open(f"{settings.TOCSIN_HOME}/{name}.lock", os.O_CREAT | os.O_RDWR, 0o600)
+    try:
+        fcntl.flock(file, fcntl.LOCK_EX)
+        yield
+    finally:
+        os.close(file)

@@ -5,6 +5,7 @@ from datetime import timedelta
 from typing import cast
 from uuid import UUID
 
+from django.db import connection
 from django.db.models import Q
 
 from access.locks import exclusively, one_at_a_time
@@ -21,7 +22,8 @@ from pipeline.lineage import hand_over_lineage
 from pipeline.models import Entry, Lane
 from pipeline.plan import followers
 
-MAX_WEIGHT = 1500
+# Large batches share the cost of each job and alert. On SQLite, intake waits while one is written.
+MAX_WEIGHT = {"sqlite": 1500, "postgresql": 5000}
 
 
 @dataclass
@@ -38,7 +40,7 @@ def drain_once() -> int:
     if not Entry.objects.filter(lane=Lane.FAST).exists():
         return 0
     with one_at_a_time("drain"):
-        entries = inbox.take(Lane.FAST, MAX_WEIGHT)
+        entries = inbox.take(Lane.FAST, MAX_WEIGHT[connection.vendor])
         payloads, arrivals = [], []
         integrations = _integrations()
         for entry in entries:

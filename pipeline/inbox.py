@@ -10,6 +10,7 @@ from django.db import InterfaceError, InternalError, OperationalError, connectio
 from django.db.models import F, QuerySet
 from django.utils import timezone
 
+from access.locks import turn_to_write
 from access.text import clean_error
 from access.wake import wake
 from pipeline.kinds import KINDS, Kind
@@ -38,9 +39,10 @@ def accept_all(entries: list[tuple[Kind, UUID | None, bytes, str]]) -> None:
         weight = 1 + len(body) // BYTES_A_WEIGHT
         values += [kind.name, source_id and source_id.hex, route, lane_of(kind).value, body, weight, now]
     # Plain SQL, since the ORM's insert would be a third of what an event costs intake.
-    with connection.cursor() as cursor:
+    with turn_to_write(), connection.cursor() as cursor:
         cursor.execute(
-            "INSERT INTO pipeline_entry (kind, source_id, route, lane, body, weight, received_at, tries, error) VALUES "
+            "INSERT INTO pipeline_entry "
+            "(kind, source_id, route, lane, body, weight, received_at, tries, error) VALUES "
             + ", ".join(["(%s, %s, %s, %s, %s, %s, %s, 0, '')"] * len(entries)),
             values,
         )
@@ -68,13 +70,14 @@ def take(lane: Lane, max_weight: int) -> list[Entry]:
         if tries:
             break
     taken = waiting.filter(pk__in=ids)
-    taken.update(tries=F("tries") + 1)
+    with turn_to_write():
+        taken.update(tries=F("tries") + 1)
     return list(taken)
 
 
 @contextmanager
 def attempt(entries: list[Entry]) -> Iterator[None]:
-    """On an error, a lone entry is set aside and several are left to be tried singly. An outage blames none."""
+    """On an error, a lone entry is set aside, and several are tried singly. An outage blames none."""
     try:
         yield
     except OUTAGE as error:

@@ -21,7 +21,7 @@ logger = logging.getLogger(__name__)
 NAMES = ("drain", "sender", "slow_lane")
 PULSE_SECONDS = 5
 # After a busy batch, a pause lets the next one grow, and lets intake have SQLite's write lock.
-PAUSE_UNDER_LOAD = 0.02
+PAUSE_UNDER_LOAD = 0.05
 
 # Shared through fork with the supervisor. They have no locks, which a killed process could leave held.
 stopping = RawValue("b", 0)

@@ -86,8 +86,13 @@ class Failure(Guarded):
 
 
 class AlertFailure(Guarded):
-    alert = models.ForeignKey(Alert, on_delete=models.CASCADE, related_name="failure_links")
-    failure = models.ForeignKey(Failure, on_delete=models.CASCADE, related_name="alert_links")
+    # The ledger writes all three rows together, so the database need not check each link.
+    alert = models.ForeignKey(
+        Alert, on_delete=models.CASCADE, related_name="failure_links", db_constraint=False
+    )
+    failure = models.ForeignKey(
+        Failure, on_delete=models.CASCADE, related_name="alert_links", db_constraint=False
+    )
 
     @classmethod
     def reach(cls, scope: Scope, action: str) -> Q:
