@@ -10,6 +10,8 @@ from pathlib import Path
 from typing import Any
 from uuid import uuid4
 
+import psutil
+
 from benchmarks.harness import SMALL, admin_driver, load_django, print_table, real_server, seconds
 from tests.support.samples import SAMPLES, dbt_artifacts, read_lines
 from tocsin.client.dbt.artifacts import FILES, excerpt, read_artifact
@@ -18,21 +20,21 @@ NODES, OWNERS, MANIFEST_MB = (1000, 100, 20) if SMALL else (5000, 100, 100)
 RESULTS_A_REPORT = 25
 
 
-def write_project(folder: Path) -> None:
-    """The sample project's artifacts, with one of its models copied, documented and chained `NODES` times."""
+def write_project(folder: Path, nodes: int) -> None:
+    """The sample project's artifacts, with one of its models copied, documented and chained `nodes` times."""
     artifacts = dbt_artifacts("01_all_green")
     manifest, results = artifacts["manifest"], artifacts["run_results"]["results"]
     model = manifest["nodes"]["model.shop.orders"]
     result = next(each for each in results if each["unique_id"] == model["unique_id"])
     column = next(iter(model["columns"].values())) | {"description": "What this column holds. " * 4}
     sql = "select id, amount from somewhere\n" * 60
-    columns = (MANIFEST_MB * 2**20 // NODES - len(json.dumps(model)) - 2 * len(sql)) // len(
+    columns = (MANIFEST_MB * 2**20 // nodes - len(json.dumps(model)) - 2 * len(sql)) // len(
         json.dumps(column)
     )
     model.update(columns={f"c{n}": column for n in range(columns)}, raw_code=sql, compiled_code=sql)
     for n in range(OWNERS):
         manifest["groups"][f"group.shop.g{n}"] = {"name": f"g{n}", "owner": {"email": f"g{n}@example.com"}}
-    for n in range(NODES):
+    for n in range(nodes):
         named = {
             "unique_id": f"model.shop.m{n}",
             "name": f"m{n}",
@@ -103,20 +105,28 @@ def client_rows(folder: Path) -> list[tuple[str, str]]:
         upload = timed(*TOCSIN, "import-dbt", ".", "--job", "imported", repeat=1)
         recorded = upload + seconds(server.api.settle)
         assert len(server.api.list("runs/")) == 6
+        family = psutil.Process(server.process.pid).children(recursive=True)
+        statuses = [Path(f"/proc/{process.pid}/status").read_text() for process in family]
+        peak = max(int(status.split("VmHWM:")[1].split()[0]) for status in statuses) / 2**10
     size = (folder / FILES["manifest"]).stat().st_size / 2**20
     return [
         ("`tocsin dbt`: time added around dbt", f"{added:.2f} s"),
-        (f"`tocsin import-dbt`, {size:.0f} MB manifest: the command", f"{upload:.1f} s"),
+        (
+            f"`tocsin import-dbt`, {size:.0f} MB manifest of {4 * NODES:,} nodes: the command",
+            f"{upload:.1f} s",
+        ),
         ("The same, until its run and lineage are stored", f"{recorded:.1f} s"),
+        ("The server's largest process, at its peak", f"{peak:.0f} MB"),
     ]
 
 
 def main() -> None:
     load_django()
     with tempfile.TemporaryDirectory() as name:
-        write_project(folder := Path(name))
+        write_project(folder := Path(name), NODES)
         header = (f"Notices, {NODES:,} green nodes and {OWNERS} owners", "Drain's CPU time", "Mails")
         print_table(header, drain_rows(folder))
+        write_project(folder, 4 * NODES)
         print_table(("Client", "Time"), client_rows(folder))
 
 
