@@ -205,6 +205,7 @@ REST_FRAMEWORK = {
 SPECTACULAR_SETTINGS = {
     "TITLE": "Tocsin",
     "VERSION": "1",
+    "SCHEMA_PATH_PREFIX": "/api/v1",
     # Schemas that come from pydantic are JSON Schema, which 3.0 does not allow.
     "OAS_VERSION": "3.1.0",
     "SERVE_INCLUDE_SCHEMA": False,

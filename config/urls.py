@@ -69,5 +69,9 @@ urlpatterns = [
     *(path("", include(module)) for module in MODULES),
     path("admin/", admin.site.urls),
     path("api/v1/schema/", SpectacularAPIView.as_view(), name="api-schema"),
-    path("api/v1/docs/", SpectacularSwaggerSplitView.as_view(url_name="api-schema"), name="api-docs"),
+    path(
+        "api/v1/docs/",
+        SpectacularSwaggerSplitView.as_view(url_name="api-schema", template_name="access/api_docs.html"),
+        name="api-docs",
+    ),
 ]
