@@ -8,7 +8,7 @@ from access.bulk import fetch, fetch_by_id, make
 from access.ids import derived_id
 from alerts.chains import NO_KIN
 from alerts.grouping import Board, Sighting, job_key, joining_key
-from alerts.ledger import Ledger, open_alerts
+from alerts.ledger import FILLED_IN_LATER, Ledger, open_alerts
 from alerts.lineage.causes import causes_first, kin_of
 from alerts.models import Alert, Failure, PrunedFailure, Verdict
 from jobs.outcomes import Finding
@@ -18,14 +18,13 @@ from monitors.matching import MATCHED
 from monitors.rulebook import Policy, current_rulebook
 
 _NEARNESS = {verdict: rank for rank, verdict in enumerate(Verdict.values)}
-_FILLED_IN_LATER = ("error", "url", "table", "reads", "failed_tasks", "subject_name")
 
 
-def judge(changes: list[Change], glance: Glance | None = None) -> list[Failure]:
+def judge(changes: list[Change], glance: Glance) -> list[Failure]:
     """Returns the failures that are new, history aside. Call under the alerts lock."""
     if not changes:
         return []
-    rulebook, glance = current_rulebook(), glance or Glance()
+    rulebook = current_rulebook()
     fresh, to_store = _sift(changes)
     keys = {job_key(change.job.pk) for change in changes if change.just_ended}
     rooted = []
@@ -107,7 +106,7 @@ def _sift(changes: list[Change]) -> tuple[list[list[Failure]], dict[UUID, Failur
                 else:
                     to_judge.append(failure)
                 continue
-            for name in _FILLED_IN_LATER:
+            for name in FILLED_IN_LATER:
                 if (value := getattr(failure, name)) and value != getattr(stored, name):
                     setattr(stored, name, value)
                     to_store[stored.pk] = stored

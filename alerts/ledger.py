@@ -26,17 +26,8 @@ from monitors.rulebook import Rulebook, current_rulebook
 LOCK = "alerts"
 MAX_DUE_AT_ONCE = 500
 _ALERT_FIELDS = [field.name for field in Alert._meta.concrete_fields if not field.primary_key]
-_FAILURE_FIELDS = [
-    "error",
-    "url",
-    "table",
-    "reads",
-    "failed_tasks",
-    "subject_name",
-    "verdict",
-    "verdicts",
-    "arrived_at",
-]
+FILLED_IN_LATER = ("error", "url", "table", "reads", "failed_tasks", "subject_name")
+_FAILURE_FIELDS = [*FILLED_IN_LATER, "verdict", "verdicts", "arrived_at"]
 
 
 class Ledger:

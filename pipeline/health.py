@@ -20,8 +20,8 @@ STALLED_AFTER = timedelta(seconds=30)
 NO_DATABASE = "The database is unavailable."
 
 
-def stalled_workers() -> list[str]:
-    fresh = Pulse.objects.filter(at__gte=timezone.now() - STALLED_AFTER).values_list("name", flat=True)
+def stalled_workers(after: timedelta = STALLED_AFTER) -> list[str]:
+    fresh = Pulse.objects.filter(at__gte=timezone.now() - after).values_list("name", flat=True)
     return sorted({"drain", "sender"}.difference(fresh))
 
 

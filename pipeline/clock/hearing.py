@@ -1,12 +1,13 @@
 """How far we can be sure to have heard from each integration. Silence proves nothing beyond that."""
 
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta
 from uuid import UUID
 
 from django.db.models import Min
 from django.utils import timezone
 
 from jobs.collecting import collect_now
+from jobs.merging import LONG_AGO
 from jobs.models.source_state import SourceState
 from pipeline.models import Entry, Lane
 from pipeline.pulses import running_since
@@ -17,7 +18,6 @@ TRAVEL = timedelta(seconds=30)
 GRACE = timedelta(minutes=10)
 # For a collected source to answer.
 PATIENCE = timedelta(minutes=15)
-_NEVER = datetime.min.replace(tzinfo=UTC)
 
 
 class Hearing:
@@ -32,14 +32,14 @@ class Hearing:
         self._held: dict[UUID, datetime] = {}
         for source, route, oldest in waiting.annotate(Min("received_at")):
             # What a collection brought may be of any age.
-            held = oldest - TRAVEL if route == "push" else _NEVER
+            held = oldest - TRAVEL if route == "push" else LONG_AGO
             self._held[source] = min(held, self._held.get(source, held))
 
     def until(self, integration_id: UUID) -> datetime:
         heard = min(self.now - TRAVEL, self._held.get(integration_id, self.now))
         if state := self._collected.get(integration_id):
-            given_up = self.now - PATIENCE if self.now - self.back_at > PATIENCE else _NEVER
-            return min(heard, max(state.cursor or _NEVER, given_up))
+            given_up = self.now - PATIENCE if self.now - self.back_at > PATIENCE else LONG_AGO
+            return min(heard, max(state.cursor or LONG_AGO, given_up))
         return heard
 
     def is_sure(self, integration_id: UUID, since: datetime, at: datetime) -> bool:
@@ -55,11 +55,11 @@ class Hearing:
     def doubt(self, integration_id: UUID, since: datetime, at: datetime) -> str:
         """Why a run could have happened without our hearing of it."""
         if state := self._collected.get(integration_id):
-            return "" if (state.cursor or _NEVER) >= at else " The source was asked, and did not answer."
+            return "" if (state.cursor or LONG_AGO) >= at else " The source was asked, and did not answer."
         return " Tocsin was not running for part of that time." if since < self.back_at else ""
 
 
 def _should_ask(state: SourceState, at: datetime) -> bool:
     """A source that has just failed is left to collection's own retries."""
-    has_failed = bool(state.problem) and (state.tried_at or _NEVER) >= at
-    return (state.cursor or _NEVER) < at and not state.is_busy and not has_failed
+    has_failed = bool(state.problem) and (state.tried_at or LONG_AGO) >= at
+    return (state.cursor or LONG_AGO) < at and not state.is_busy and not has_failed

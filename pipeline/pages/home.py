@@ -17,13 +17,13 @@ from jobs.models import Integration, Job
 from jobs.recent_runs import recent_runs
 from jobs.statuses import RUN_FAILED
 from monitors.seen_coverage import covered_for, monitors_of
-from pipeline.models import Entry, Lane, Pulse
+from pipeline.health import stalled_workers
+from pipeline.models import Entry, Lane
 from pipeline.pages.first_steps import first_steps
 from pipeline.pulses import DOWNTIME
 from pipeline.status import backlog
 
 MAX_LISTED = 8
-WORKERS = ("drain", "sender")
 
 
 class Home(TemplateView):
@@ -76,9 +76,8 @@ def _jobs(user: Any) -> dict[str, Any]:
 
 def _health(user: Any) -> dict[str, Any]:
     """Everyone learns whether alerts can arrive at all. The counts span domains, so are the admins'."""
-    alive = Pulse.objects.filter(name__in=WORKERS, at__gte=timezone.now() - DOWNTIME)
     found: dict[str, Any] = {
-        "workers_alive": alive.count() == len(WORKERS),
+        "workers_alive": not stalled_workers(DOWNTIME),
         "integrations": visible(user, Integration).defer("settings")[:MAX_LISTED],
     }
     if may(user, "view", Entry):
