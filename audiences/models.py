@@ -99,6 +99,7 @@ class Recipient(Guarded):
 
     It has no audience if it is a person's own address, or if it was removed from its audience. A removed
     recipient's row stays, so that it still gets the closing message of each alert that it received.
+    Retention deletes a row without an audience once its messages are gone.
     """
 
     audience = models.ForeignKey(
@@ -106,6 +107,8 @@ class Recipient(Guarded):
     )
     # The id of the audience that it was removed from. Adding the address there again reuses this row.
     retired_from = models.UUIDField(null=True, blank=True, editable=False)
+    # When retention first found it without an audience. Adding the address again clears it.
+    retired_at = models.DateTimeField(null=True, blank=True, editable=False)
     channel = models.CharField(max_length=20)
     target = EncryptedJSONField()
     options = EncryptedJSONField(default=dict)

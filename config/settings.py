@@ -11,6 +11,7 @@ import environ
 from cryptography.fernet import Fernet
 
 from config.environment import (
+    MAX_DAYS,
     data_folder,
     days_setting,
     default_sender,
@@ -46,6 +47,7 @@ SECRET_KEY = env.str("TOCSIN_SECRET_KEY", "") or stored_secret(
 TOCSIN_HEARTBEAT_URL = url_setting("TOCSIN_HEARTBEAT_URL", ("https", "http"))
 TOCSIN_MAX_BACKLOG = env.int("TOCSIN_MAX_BACKLOG", 100_000)
 _KEEP_DAYS = {"runs": 90, "alerts": 400, "deliveries": 90, "set_aside": 90, "measurements": 120}
+_KEEP_DAYS["history"] = MAX_DAYS  # for ever, in effect
 TOCSIN_KEEP_DAYS = {
     kind: days_setting(f"TOCSIN_KEEP_{kind.upper()}_DAYS", days) for kind, days in _KEEP_DAYS.items()
 }

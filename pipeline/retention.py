@@ -5,7 +5,10 @@ from collections.abc import Iterator
 from datetime import datetime, timedelta
 from typing import Any
 
+from auditlog.context import disable_auditlog
+from auditlog.models import LogEntry
 from django.conf import settings
+from django.contrib.admin.models import LogEntry as AdminLogEntry
 from django.contrib.sessions.models import Session
 from django.db import connection
 from django.db.models import Exists, OuterRef, QuerySet
@@ -13,7 +16,7 @@ from django.utils import timezone
 from django_q.models import Task
 
 from alerts.models import Alert, AlertFailure, Failure, FoldedAlert, PrunedFailure, Silence, SlackClick, Storm
-from audiences.models import Delivery
+from audiences.models import Delivery, Recipient
 from common.chunks import in_chunks
 from common.db.locks import ALERTS_LOCK, sqlite_write_lock, transaction_lock
 from jobs.models import CodeChange, GuessedAttempts, Run, Step, TaskCode
@@ -33,19 +36,33 @@ SECONDS_PER_TURN = 20
 def prune() -> None:
     """Deletes for at most `SECONDS_PER_TURN`. The next call deletes the rest."""
     deadline = time.monotonic() + SECONDS_PER_TURN
+    _date_retired_recipients()
     for rows in _expired(timezone.now()):
         for ids in _in_steps(rows):
             if (started := time.monotonic()) > deadline:
                 return
             # Under the drain's lock, so that the drain cannot use a row that is being deleted.
-            with transaction_lock(ALERTS_LOCK):
+            with transaction_lock(ALERTS_LOCK), disable_auditlog():
                 expired = rows.filter(pk__in=ids)
                 if rows.model is Failure:
                     markers = [PrunedFailure(id=pk) for pk in expired.values_list("pk", flat=True)]
                     PrunedFailure.objects.bulk_create(markers, ignore_conflicts=True)
+                elif rows.model is Recipient:
+                    # Locks the rows, because a user may be adding one to its audience again.
+                    expired = rows.filter(
+                        pk__in=list(expired.select_for_update().values_list("pk", flat=True))
+                    )
                 expired.delete()
             time.sleep(time.monotonic() - started)
     _prune_cache()
+
+
+def _date_retired_recipients() -> None:
+    """Here, because the database also takes recipients out of an audience, when that is deleted."""
+    undated = Recipient.objects.filter(audience=None, retired_at=None)
+    if undated.exists():
+        with sqlite_write_lock():
+            undated.update(retired_at=timezone.now())
 
 
 def _prune_cache() -> None:
@@ -101,6 +118,12 @@ def _expired(now: datetime) -> Iterator[QuerySet[Any]]:
     yield Storm.objects.filter(
         ~Exists(FoldedAlert.objects.filter(storm=OuterRef("pk"))), last_folded_at__lt=before("alerts")
     )
+    # An open alert keeps its deliveries, so its recipients stay for the closing message.
+    yield Recipient.objects.filter(
+        *(~Exists(model.objects.filter(recipient=OuterRef("pk"))) for model in (Delivery, Storm)),
+        audience=None,
+        retired_at__lt=before("deliveries"),
+    )
     yield GuessedAttempts.objects.filter(changed_at__lt=before("runs"))
     yield JournalPage.objects.filter(at__lt=max(before("alerts"), now - timedelta(days=MAX_DAYS)))
     yield from expired_measurements(now, settings.TOCSIN_KEEP_DAYS["measurements"])
@@ -117,6 +140,8 @@ def _expired(now: datetime) -> Iterator[QuerySet[Any]]:
     )
     yield from expired_values(now, settings.TOCSIN_KEEP_DAYS["measurements"])
     yield Downtime.objects.filter(ended_at__lt=before("runs"))
+    yield LogEntry.objects.filter(timestamp__lt=before("history"))
+    yield AdminLogEntry.objects.filter(action_time__lt=before("history"))
     # django-q2 stores each task that failed, with its arguments and traceback.
     yield Task.objects.filter(stopped__lt=before("set_aside"))
     # The heartbeats of periodic tasks that were renamed or removed.

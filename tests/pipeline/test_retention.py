@@ -2,13 +2,14 @@ from datetime import UTC, datetime, timedelta
 from uuid import uuid4
 
 import pytest
+from auditlog.models import LogEntry
 from django.apps import apps
 from django.core.exceptions import ImproperlyConfigured
 from django.db import connection, models
 from django.test.utils import CaptureQueriesContext
 from django_q.models import Task
 
-from audiences.models import Delivery
+from audiences.models import Delivery, Recipient
 from config.environment import days_setting
 from pipeline.models import Handoff
 from pipeline.retention import prune
@@ -18,8 +19,8 @@ from tests.support.table_monitors import Shop
 # The tables that retention leaves alone, by the reason why they do not grow with time.
 MADE_BY_PEOPLE = """
     access.AccountSettings access.Domain access.Key access.Team access.User account.EmailAddress
-    account.EmailConfirmation admin.LogEntry alerts.OwnerPreference audiences.Audience audiences.Capability
-    audiences.Recipient audiences.Report audiences.Subscription auditlog.LogEntry auth.Group auth.Permission
+    account.EmailConfirmation alerts.OwnerPreference audiences.Audience audiences.Capability
+    audiences.Report audiences.Subscription auth.Group auth.Permission
     contenttypes.ContentType django_q.Schedule guardian.GroupObjectPermission guardian.UserObjectPermission
     jobs.Integration jobs.Sla lineage.DbtLink lineage.Warehouse monitors.Monitor monitors.MonitorAudience
     monitors.Namespace monitors.VolumeRule socialaccount.SocialAccount socialaccount.SocialApp
@@ -50,6 +51,44 @@ def test_pruning_spares_open_alerts_and_lets_no_old_event_alert_again(api, etl, 
     assert receiver.requests == []
     api.push_runs(etl, run_event("broken", "success"))
     assert receiver.types() == ["alert.closed"]
+
+
+def test_a_removed_recipient_is_deleted_once_no_alert_needs_it(api, etl, hook, receiver, time_machine):
+    def labels_after(days):
+        time_machine.move_to(datetime.now(UTC) + timedelta(days=days))
+        prune()
+        return {recipient.label.partition("@")[0] for recipient in Recipient.objects.filter(channel="email")}
+
+    api.monitor(etl, hook)
+    api.push_runs(etl, run_event("broken"))
+    api.patch(f"audiences/{hook['id']}/", recipients=[])
+    team, gone = api.audience("stays@example.com", "back@example.com"), api.audience("gone@example.com")
+    api.patch(f"audiences/{team['id']}/", recipients=team["recipients"][:1])
+    api.expect(204, "DELETE", f"audiences/{gone['id']}/")
+    assert labels_after(500) == labels_after(89) == {"stays", "back", "gone"}
+
+    api.patch(f"audiences/{team['id']}/", recipients=team["recipients"])
+    api.patch(f"audiences/{team['id']}/", recipients=team["recipients"][:1])
+    assert labels_after(2) == {"stays", "back"}
+
+    api.push_runs(etl, run_event("broken", "success"))
+    assert receiver.types() == ["alert.opened", "alert.closed"]
+    entries = LogEntry.objects.count()
+    assert labels_after(91) == {"stays"}
+    assert (Recipient.objects.count(), LogEntry.objects.count()) == (1, entries)
+
+
+def test_the_history_is_kept_unless_a_period_is_set(api, settings, time_machine):
+    api.audience(name="old")
+    time_machine.move_to(datetime.now(UTC) + timedelta(days=5000))
+    api.audience(name="new")
+    names = LogEntry.objects.filter(content_type__model="audience").values_list("object_repr", flat=True)
+    prune()
+    assert set(names.all()) == {"old", "new"}
+
+    settings.TOCSIN_KEEP_DAYS = settings.TOCSIN_KEEP_DAYS | {"history": 365}
+    prune()
+    assert set(names.all()) == {"new"}
 
 
 def test_a_run_with_old_dates_is_kept_between_its_events(api, etl):
