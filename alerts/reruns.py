@@ -31,7 +31,7 @@ from jobs.conditions import ERROR
 from jobs.integrations import source_of
 from jobs.models import Integration, Job, Run, Step
 from jobs.parents import parents_of
-from jobs.sources.base import EVERYTHING, RerunRefused
+from jobs.sources.base import EVERYTHING, RerunRefused, Traits
 from jobs.statuses import RUN_FAILED, STEP_FAILED, SUCCEEDED
 from jobs.vendors.api import CredentialsRefused, Unconfirmed, VendorError
 from tocsin.shared.text import clean_error, web_link
@@ -46,7 +46,10 @@ QUEUE_AGAIN_AFTER = timedelta(seconds=30)
 # A source that pushes nothing would otherwise show the result only at its next scheduled collection.
 COLLECT_AFTER_SECONDS = (60, 300, 900)
 WATCH_FOR = timedelta(days=1)
-NOTHING_TO_RERUN = "This alert has no failed run in an integration for which an admin has allowed Re-run."
+NOTHING_TO_RERUN = (
+    "This alert has no failed run that its source can start again, "
+    "in an integration for which an admin has allowed Re-run."
+)
 
 
 @dataclass
@@ -168,11 +171,11 @@ def review_reruns() -> None:
 
 
 @cached_config
-def allowing_integrations() -> set[UUID]:
-    return set(Integration.objects.filter(allows_rerun=True).values_list("pk", flat=True))
+def allowing_integrations() -> dict[UUID, Traits]:
+    return {row.pk: row.traits for row in Integration.objects.filter(allows_rerun=True).only("type")}
 
 
-def _runs_to_rerun(run_ids: Collection[UUID], allowed: Collection[UUID]) -> dict[UUID, tuple[UUID, str]]:
+def _runs_to_rerun(run_ids: Collection[UUID], allowed: dict[UUID, Traits]) -> dict[UUID, tuple[UUID, str]]:
     """For each run, the job and run to re-run: the outermost one that allows it and is held up by it.
 
     If an Airflow task started a dbt run, then only clearing that task lets the rest of the DAG go on.
@@ -182,7 +185,8 @@ def _runs_to_rerun(run_ids: Collection[UUID], allowed: Collection[UUID]) -> dict
     targets, current = {}, {run.pk: run for run in failed}
     for _ in range(MAX_ANCESTORS):
         for pk, run in current.items():
-            if run.job.integration_id in allowed:
+            traits = allowed.get(run.job.integration_id)
+            if traits and traits.can_rerun(run.job.source_id, run.trigger):
                 targets[pk] = (run.job_id, run.source_id)
         parents = dict(_waiting_parents({run.pk for run in current.values() if run.parent}))
         current = {pk: parents[run.pk] for pk, run in current.items() if run.pk in parents}

@@ -87,6 +87,8 @@ class Traits:
     rerun_effect: str = ""
     # What the connection's account needs for it, such as `The user needs the User role.`
     rerun_needs: str = ""
+    # Given a job's `source_id` and a run's trigger, says whether the source could ever start that run again.
+    can_rerun: Callable[[str, str], bool] = field(default=lambda job, trigger: True)
 
     # Pages
 

@@ -275,6 +275,8 @@ class Prefect(Source[PrefectConnection]):
         rename_makes_new_job=True,
         rerun_effect="Retries the flow run, as Prefect's Retry button does.",
         rerun_needs="In Prefect Cloud, the key must be allowed to run flows.",
+        # Only a deployment's job has a slash, because Prefect allows none in the name of a flow.
+        can_rerun=lambda job, trigger: "/" in job,
         summary="Its API and an automation",
     )
     connection = PrefectConnection

@@ -18,7 +18,7 @@ from jobs.models.run import latest_runs
 from jobs.statuses import NOT_STARTED, SUCCEEDED
 
 # How sources name a run that a person started. Databricks says `one_time`, and Power BI `ondemand`.
-MANUAL_TRIGGERS = frozenset({"manual", "one_time", "ondemand"})
+MANUAL_TRIGGERS = frozenset({"manual", "one_time", "ondemand", "script"})
 # These subsets describe how a regular run turned out, and not a different kind of run.
 _OUTCOME_SUBSETS = frozenset({RAN_NOTHING, "no tasks", "unreadable details"})
 _PRODUCTION = re.compile(r"(?i)prod|prd")

@@ -164,6 +164,7 @@ class Dagster(Source[DagsterConnection]):
         rename_makes_new_job=True,
         rerun_effect="Starts a new run from the failed steps, like “Re-execute from failure” in Dagster.",
         rerun_needs="On Dagster+, the token's user needs the Launcher role.",
+        can_rerun=lambda job, trigger: trigger != "script",
         summary="Its API and a sensor",
         connection_advice="Open-source Dagster needs only the address.",
         steps_label="Steps",
@@ -656,6 +657,8 @@ def _is_defined_here(asset: Asset) -> bool:
 
 
 def _trigger_of(run: Run) -> str:
+    if not run.origin:
+        return "script"
     if run.tag("backfill"):
         return "backfill"
     if run.parent:

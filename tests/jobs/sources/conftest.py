@@ -47,6 +47,12 @@ class Connected:
     def failures_of(self, *jobs):
         return sorted((job, subject) for job in jobs for subject in self.fake.subjects)
 
+    def runs_to_rerun(self):
+        """Allows Re-run, and returns what the open alerts then offer."""
+        self.api.patch(self.path, allows_rerun=True)
+        paths = [f"alerts/{alert['id']}/failed-runs/" for alert in self.api.list("alerts/")]
+        return [run for path in paths for run in self.api.get(path)["results"]]
+
     def active_jobs(self):
         return sorted(job["name"] for job in self.api.list("jobs/") if job["is_active"])
 

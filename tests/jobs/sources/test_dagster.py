@@ -274,6 +274,13 @@ def test_a_version_without_owners_on_jobs_works(source):
     assert source.active_jobs() == ["billing", "orders"]
 
 
+@pytest.mark.parametrize(("fields", "offered"), [({}, 1), ({"repositoryOrigin": None}, 0)])
+def test_rerun_is_not_offered_for_a_run_that_a_script_started(source, fields, offered):
+    source.fake.fields[run(source, "failed").id].update(fields)
+    source.collect()
+    assert source.failures() and len(source.runs_to_rerun()) == offered
+
+
 def test_rerun_launches_once_and_refuses_what_needs_none():
     fake = Dagster()
     source = DagsterSource(fake.connection())

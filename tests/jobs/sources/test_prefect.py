@@ -219,6 +219,13 @@ def test_no_run_is_missed_when_others_leave_the_listing_between_pages(source):
     assert leaving not in runs and source.failures() == sorted(ERRORS)
 
 
+def test_rerun_is_offered_only_for_the_runs_of_deployments(source):
+    source.collect()
+    assert "by-hand" in {job for job, _ in source.failures()}
+    offered = {run["job"]["name"] for run in source.runs_to_rerun()}
+    assert "killed/big" in offered and all("/" in job for job in offered)
+
+
 def test_a_rerun_schedules_only_a_failed_run_of_a_deployment_and_is_never_repeated(source):
     fake = source.fake
 

@@ -94,7 +94,6 @@ def test_every_route_agrees_with_prefects_own_final_states(routes, tmp_path):  #
         assert_open(failing)
 
         (tmp_path / "fixed").touch()
-        assert "no deployment" in both.rerun("by-hand")["detail"]
         for number, job in enumerate(["orders/nightly", "killed/big"], start=1):
             request = both.rerun(job)
             assert request["state"] == "started", request["detail"]
