@@ -96,7 +96,7 @@ class IntegrationJobs(JobIndex):
         return ref
 
 
-def matchable_jobs(user: AnyUser, integration: Integration) -> list[Any]:
+def matchable_jobs(user: AnyUser, integration: Integration, *more_fields: str) -> list[Any]:
     """The fields that matching reads, latest run first. Named tuples load much faster than models."""
     jobs = visible(user, Job).filter(integration=integration).order_by("-last_run_at")
-    return list(jobs.values_list(*MATCHED_FIELDS, named=True))
+    return list(jobs.values_list(*MATCHED_FIELDS, *more_fields, named=True))

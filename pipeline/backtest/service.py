@@ -155,7 +155,7 @@ def _backtest_integration(
     matcher = config.matcher(integration.pk)
     jobs = {
         str(job.pk): job
-        for job in matchable_jobs(user, integration)
+        for job in matchable_jobs(user, integration, "owner", "owner_names")  # for routing
         if any(matcher.candidates(job, tags_of(job)))
     }
     replayed_from = limit_period(integration.pk, since, jobs, max_events) if max_events else None

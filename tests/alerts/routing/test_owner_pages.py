@@ -90,6 +90,14 @@ def test_a_backtest_counts_the_messages_that_each_owner_got(api, dbt, teams, mix
     assert (result["failures"], result["alerts"], result["unrouted_failures"]) == (5, 1, 2)
 
 
+def test_a_backtest_routes_a_failure_with_no_owner_of_its_own_by_its_job(api, etl, teams):
+    monitor = teams.monitor(etl)
+    api.push_job(etl, "load", ["team:finance"])
+    api.push_runs(etl, run_event("load"), run_event("nobodys"))
+    result = api.expect(200, "POST", "backtests/", {"id": monitor["id"]})
+    assert result["messages_by_audience"] == {"finance": 1, "platform": 1}
+
+
 def test_a_backtest_of_files_uses_the_owners_in_those_files(api, dbt, mixed, project):
     api.push_dbt(dbt, mixed)
     recipients = [{"channel": "email", "target": "money@example.com"}]
