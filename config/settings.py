@@ -1,5 +1,6 @@
 """Django's settings, read from environment variables. docs/settings.md describes the variables."""
 
+import gc
 import ipaddress
 import secrets
 from pathlib import Path
@@ -20,6 +21,9 @@ from config.environment import (
     url_setting,
 )
 
+# Loading the apps, a batch or a manifest makes many objects and few cycles. With the default threshold, the
+# garbage collector takes a fifth of the time.
+gc.set_threshold(100_000)
 django_stubs_ext.monkeypatch()
 env = environ.Env()
 BASE_DIR = Path(__file__).resolve().parent.parent

@@ -1,12 +1,19 @@
 import gc
+import sqlite3
+from contextlib import closing
 
 import pytest
+from _pytest import runner
+from django.db import connection
 from hypothesis import HealthCheck
 from hypothesis import settings as hypothesis_settings
 
 from access.keys import issue_key
 from access.models import User
+from common.stack import with_large_stack
+from tests.support.databases import name_of
 from tests.support.driver import Driver
+from tests.support.migrated import migrated_database, migrated_file
 from tests.support.receiver import Mailbox, Receiver
 from tests.support.server import Server
 
@@ -21,7 +28,25 @@ hypothesis_settings.load_profile("seeded")
 def pytest_collection_finish():
     """Django and the collected tests live as long as the process, so the collector need not search them."""
     gc.freeze()
-    gc.set_threshold(50_000)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_protocol(item, nextitem):
+    return with_large_stack(runner.pytest_runtest_protocol, item, nextitem)
+
+
+@pytest.fixture(scope="session")
+def django_db_modify_db_settings(django_db_modify_db_settings):
+    """Makes the test database start as a copy of the migrated one."""
+    if template := migrated_database():
+        connection.settings_dict["TEST"]["TEMPLATE"] = name_of(template)
+        yield
+        return
+    # A database in memory lasts while it has a connection.
+    with closing(sqlite3.connect(connection.creation._get_test_db_name(), uri=True)) as in_memory:
+        with closing(sqlite3.connect(f"{migrated_file().as_uri()}?immutable=1", uri=True)) as source:
+            source.backup(in_memory)
+        yield
 
 
 @pytest.fixture
@@ -71,7 +96,7 @@ def hook(api, receiver):
 
 @pytest.fixture(scope="session")
 def new_install(tmp_path_factory):
-    install = Server(tmp_path_factory.mktemp("install"))
+    install = Server(tmp_path_factory.mktemp("install"), migrated=True)
     yield install
     install.discard()
 

@@ -6,8 +6,8 @@ from tests.support.vendors import ROUTING_KEY, pagerduty_webhook
 
 
 @pytest.mark.system
-def test_a_real_server_pages_reports_and_falls_back(tmp_path, mailbox, vendors):
-    server = Server(tmp_path, EMAIL_URL=mailbox.url, **vendors.settings)
+def test_a_real_server_pages_reports_and_falls_back(tmp_path, new_install, mailbox, vendors):
+    server = Server(tmp_path, copy_of=new_install, EMAIL_URL=mailbox.url, **vendors.settings)
     try:
         api = server.start().api
         etl = api.integration()

@@ -10,6 +10,7 @@ import redis
 from tests.faults.campaign import is_listening
 from tests.lineage.warehouses.real import DuckDB
 from tests.support.driver import run_event
+from tests.support.migrated import migrated_database
 from tests.support.postgres import Postgres
 from tests.support.receiver import free_port
 from tests.support.server import TOCSIN, RemoteDriver, Server, eventually
@@ -51,8 +52,14 @@ def site(tmp_path_factory):
     on_postgres, folder = bool(os.environ.get("TEST_DATABASE_URL")), tmp_path_factory.mktemp("site")
     with Postgres(max_connections=200) if on_postgres else nullcontext() as postgres, ExitStack() as stack:
         (home := folder / "first").mkdir()
+        if postgres:
+            postgres.copy_database(migrated_database())
         site = Server(
-            home, postgres.url if postgres else "", TOCSIN_WEB_PROCESSES="1", TOCSIN_TASK_WORKERS="1"
+            home,
+            postgres.url if postgres else "",
+            migrated=True,
+            TOCSIN_WEB_PROCESSES="1",
+            TOCSIN_TASK_WORKERS="1",
         )
         site.redis = None
         if postgres:

@@ -11,6 +11,7 @@ import httpx
 
 from tests.support.databases import create_database, drop_database
 from tests.support.driver import Driver
+from tests.support.migrated import migrated_database, migrated_file
 from tests.support.receiver import free_port
 from tests.support.samples import ROOT
 from tests.support.waiting import eventually
@@ -34,11 +35,14 @@ class RemoteDriver(Driver):
 
 
 class Server:
-    def __init__(self, home, database_url=None, copy_of=None, **settings):
-        """`copy_of` is a server that has never started. Copying it saves migrating again."""
+    def __init__(self, home, database_url=None, copy_of=None, migrated=False, **settings):
+        """`copy_of` is a server that has never started. That, or `migrated`, saves migrating again."""
         self.home, self.port, self.process = home, free_port(), None
         self.url = f"http://127.0.0.1:{self.port}"
-        self.own_database = database_url is None and create_database(copy_of=copy_of and copy_of.own_database)
+        template = copy_of.own_database if copy_of else migrated and migrated_database()
+        self.own_database = database_url is None and create_database(copy_of=template)
+        if migrated and not (database_url or self.own_database):
+            shutil.copy(migrated_file(), home / "tocsin.sqlite3")
         if copy_of:
             shutil.copytree(copy_of.home, home, dirs_exist_ok=True)
         self.env = {

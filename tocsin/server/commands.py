@@ -1,5 +1,6 @@
 """The commands that run on the server's own data. Each loads Django when it runs."""
 
+import gc
 import os
 from collections.abc import Callable
 from contextlib import suppress
@@ -18,6 +19,7 @@ def load_django() -> None:
         django.setup()
     except ImproperlyConfigured as error:
         raise click.ClickException(str(error)) from None
+    gc.freeze()  # The loaded code lives as long as the process, so the collector need not search it.
 
 
 def address_options(command: Callable[..., Any]) -> Callable[..., Any]:

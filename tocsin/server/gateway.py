@@ -31,6 +31,7 @@ from django.http import HttpResponse
 from granian._interop import AppBuilder
 from granian.rsgi import HTTPProtocol, RSGIProtocolClosed, Scope
 
+from common.stack import with_large_stack
 from overview import health
 from pipeline.intake import MODULES
 from pipeline.intake.endpoint import Rejected, database_unavailable, too_large
@@ -82,7 +83,7 @@ class _Threads:
         self._held_back: deque[Work] = deque()
         self._free_slots, self._lock = max(count - 1, 1), threading.Lock()
         for _ in range(count):
-            threading.Thread(target=self._serve, daemon=True).start()
+            threading.Thread(target=with_large_stack, args=[self._serve], daemon=True).start()
 
     def run(self, work: Work, *, is_urgent: bool) -> None:
         if not is_urgent:

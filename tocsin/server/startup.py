@@ -1,6 +1,5 @@
 """Prepares and checks the database before the server starts."""
 
-import gc
 import os
 import secrets
 from contextlib import suppress
@@ -28,7 +27,6 @@ def prepare() -> None:
     with session_lock("migrate"):
         executor = MigrationExecutor(connection)
         if executor.migration_plan(executor.loader.graph.leaf_nodes()) or not User.objects.exists():
-            gc.set_threshold(100_000)  # The default spends a quarter of a first start on collecting garbage.
             call_command("migrate", verbosity=0, skip_checks=True)
         if not User.objects.exists():
             _create_admin()

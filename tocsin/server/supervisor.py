@@ -41,8 +41,6 @@ def supervise(address: tuple[str, int] | None, workers: bool) -> None:
     connections.close_all()
     # Otherwise the garbage collector writes to the shared pages, and each child gets its own copy.
     gc.freeze()
-    # A batch or a manifest makes many objects and few cycles. The default spends a fifth of the time on them.
-    gc.set_threshold(100_000)
     stop = threading.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda *_: stop.set())
