@@ -38,8 +38,11 @@ class NamespaceFiles:
 class NamespacePlan:
     """The changes that would make a namespace match its files."""
 
-    def __init__(self, user: AnyUser, files: NamespaceFiles) -> None:
-        """Raises `InvalidConfig` with all the errors that it finds."""
+    def __init__(self, user: AnyUser, files: NamespaceFiles, *, omits_recipients: bool = False) -> None:
+        """Raises `InvalidConfig` with all the errors that it finds.
+
+        With `omits_recipients`, as in a backtest, an audience that lists no recipient may still have some.
+        """
         self.namespace = namespace = find_namespace(user, files.namespace)
         self.diagnostics = diagnostics = Diagnostics(files.places)
         lookup = NameLookup(user, files.default_domain, files.default_resource)
@@ -57,7 +60,8 @@ class NamespacePlan:
         if errors := mistakes if files.skip_unsupported else diagnostics.errors:
             raise InvalidConfig(errors, can_skip=not mistakes)
         diagnostics.errors.clear()
-        self.monitors.add_warnings(self.audiences.with_recipients)
+        unknown = self.audiences.declared_ids if omits_recipients else set()
+        self.monitors.add_warnings(self.audiences.with_recipients | unknown)
         self.slas.add_warnings(self.monitors.pairs)
         self.changes = [*self.audiences.changes, *self.monitors.changes, *self.slas.changes]
 

@@ -87,6 +87,7 @@ class AudiencePlan:
                 self._plan_entry(entry, ("audiences", index))
         # An entry with an error is added too, or each monitor that names it would get an error.
         known.update({name: Audience(name=name) for name in declared - known.keys()})
+        self.declared_ids = {known[name].pk for name in declared}
         undeclared = sorted(known.keys() - declared)
         self.to_delete = [known[name] for name in undeclared if self._owns(name)]
         for audience in self.to_delete:

@@ -96,7 +96,7 @@ class NamespaceBacktestView(APIView):
         try:
             name = source.namespace = source.namespace or _guess_namespace(request.user, source)
             source.namespace = name or new_id().hex
-            plan = NamespacePlan(request.user, source)
+            plan = NamespacePlan(request.user, source, omits_recipients=True)
         except InvalidConfig as refused:
             return invalid_config_response(refused)
         result = service.backtest(request.user, plan.monitors.pairs, days, audiences=plan.audiences.planned)

@@ -131,7 +131,8 @@ def test_the_command_reports_and_can_fail_on_lost_coverage(project, history, ent
 def test_the_command_needs_no_secrets_for_a_declared_audience(project, history, entry):
     audience = {"name": "new", "recipients": [{"channel": "slack", "target": "${UNSET_HOOK}"}]}
     project.declare(job=[entry(audiences=["new"])], audiences=[audience])
-    assert "4 messages to new" in project.run("backtest", "monitors.yml")
+    output = project.run("backtest", "monitors.yml")
+    assert "4 messages to new" in output and "notifies nobody" not in output
 
 
 def test_the_form_shows_it_and_waits_for_a_complete_selection(admin_client, airflow, history):
