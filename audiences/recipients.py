@@ -28,10 +28,7 @@ def build_recipient(channel: str, target: str, options: Mapping[str, Any] | None
         raise ValidationError(f"There is no channel {channel!r}. Choose from {', '.join(CHANNELS)}.")
     if MASK in target:
         raise ValidationError("This target is masked, and matches no stored one. Give it in full.")
-    cleaned_options = {
-        name: value.get_secret_value() if isinstance(value, SecretStr) else value
-        for name, value in parse_json_field(CHANNELS[channel].options, options or {}, "options")
-    }
+    cleaned_options = all_options(channel, options or {})
     target = CHANNELS[channel].clean(target.strip(), cleaned_options)
     return Recipient(
         channel=channel,
@@ -40,6 +37,14 @@ def build_recipient(channel: str, target: str, options: Mapping[str, Any] | None
         label=CHANNELS[channel].label(target)[:400],
         fingerprint=derived_id(channel, target).hex,
     )
+
+
+def all_options(channel: str, options: Mapping[str, Any]) -> dict[str, Any]:
+    """The options with their secrets, and with the default of each one that is left out."""
+    return {
+        name: value.get_secret_value() if isinstance(value, SecretStr) else value
+        for name, value in parse_json_field(CHANNELS[channel].options, options, "options")
+    }
 
 
 @lru_cache(10_000)

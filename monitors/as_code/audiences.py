@@ -14,7 +14,7 @@ from access.deletion import describe_protected
 from audiences.channels import CHANNELS
 from audiences.editing import delete_audience, save_audience
 from audiences.models import Audience, Recipient
-from audiences.recipients import build_recipient, shown_options
+from audiences.recipients import all_options, build_recipient, shown_options
 from common.validation import Conflict
 from monitors.as_code.diagnostics import ConfigError, Diagnostics, KeyPath, PlannedChange, suggestion
 from monitors.as_code.lookup import NameLookup
@@ -43,10 +43,10 @@ class DeclaredAudience:
 
     @property
     def addresses(self) -> list[dict[str, Any]]:
-        """The recipients, secrets included."""
+        """The recipients, secrets included. A stored one may be older than some of its channel's options."""
         return [
-            {"channel": recipient.channel, "target": recipient.target, "options": recipient.options}
-            for recipient in self._sorted_recipients
+            {"channel": own.channel, "target": own.target, "options": all_options(own.channel, own.options)}
+            for own in self._sorted_recipients
         ]
 
     @property

@@ -3,6 +3,7 @@ import yaml
 from django.db import connection
 from django.test.utils import CaptureQueriesContext
 
+from audiences.models import Recipient
 from monitors.models import Monitor
 from tests.support.driver import run_event
 from tests.support.samples import ROOT
@@ -55,6 +56,15 @@ def test_applying_twice_or_applying_an_export_changes_nothing(project, api, exam
     project.write(exported, "exported/all.yml")
     assert "no changes" in project.run("apply", "exported", "--namespace", "team")
     assert api.list("monitors/") == before
+
+
+def test_an_option_that_a_channel_gained_after_the_last_apply_is_no_change(project, receiver):
+    project.declare(audiences=[{"name": "a", "recipients": [{"channel": "webhook", "target": receiver.url}]}])
+    project.apply()
+    stored = Recipient.objects.get()
+    stored.options = {name: stored.options[name] for name in ("include_errors", "secret")}
+    stored.save()
+    assert "no changes" in project.apply()
 
 
 def test_every_key_survives_an_export(project, api):
