@@ -37,6 +37,9 @@ class SubscriptionAdmin(GatedAdmin):
     list_filter = ("report", "paused")
     list_select_related = ("user", "report")
 
+    def view_on_site(self, row: Subscription) -> None:
+        """A subscription's page opens only for its own user."""
+
     def delete_model(self, request: HttpRequest, obj: Subscription) -> None:
         change_state([obj], "unsubscribe")
 

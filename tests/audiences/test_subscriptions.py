@@ -45,6 +45,12 @@ def test_a_subscriber_gets_each_message_once(api, etl, reader, mailbox):
     )
 
 
+def test_the_admin_does_not_link_to_the_page_of_another_users_subscription(admin_client, reader):
+    pk = reader.create("subscriptions/", report="fail")["id"]
+    page = admin_client.get(f"/admin/audiences/subscription/{pk}/change/")
+    assert page.status_code == 200 and f'href="/subscriptions/{pk}/"' not in page.text
+
+
 def test_a_run_that_turns_green_after_its_end_is_a_success_once(api, etl, reader, mailbox):
     for report in ("fail", "success"):
         reader.create("subscriptions/", report=report, integration=etl["id"])
