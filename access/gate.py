@@ -15,7 +15,8 @@ from django.db.models import Model, Q, QuerySet
 from guardian.models import GroupObjectPermission, UserObjectPermission
 
 from access.models import AnyUser, Domain, Guarded, User
-from access.scope import Scope
+from access.scope import Scope, reuse_scope
+from common.db.precompiled import precompiled
 
 M = TypeVar("M", bound=Model)
 G = TypeVar("G", bound=Guarded)
@@ -27,15 +28,17 @@ def permitted(user: AnyUser, action: str, queryset: QuerySet[M]) -> QuerySet[M]:
         return queryset.none()
     model: Any = queryset.model
     scope, permission = scope_of(user), permission_name(action, model)
-    allowed = Q(pk__in=scope.granted(permission))
-    if parent_ids := _granted_parent_ids(user, action, model):
-        allowed |= Q((f"{model.grant_parent}__in", parent_ids))
-    if user.is_superuser or permission in scope.permissions:
-        if user.is_superuser or (scope.all_domains and not getattr(model, "personal", False)):
-            return queryset.all()
-        if issubclass(model, Guarded):
+    by_role = permission in scope.permissions
+    if user.is_superuser or (by_role and scope.all_domains and not getattr(model, "personal", False)):
+        return queryset.all()
+    if (model, action) not in scope.compiled:
+        allowed = Q(pk__in=scope.granted(permission))
+        if parent_ids := _granted_parent_ids(user, action, model):
+            allowed |= Q((f"{model.grant_parent}__in", parent_ids))
+        if by_role and issubclass(model, Guarded):
             allowed |= model.in_scope(scope, action)
-    return queryset.filter(allowed)
+        scope.compiled[model, action] = precompiled(model, allowed)
+    return queryset.filter(scope.compiled[model, action])
 
 
 def visible(user: AnyUser, model: type[M]) -> QuerySet[M]:
@@ -122,7 +125,7 @@ def scope_of(user: AnyUser) -> Scope:
     """The scope is cached on the user object, so a request loads it once."""
     user = signed_in(user)
     if not hasattr(user, "_scope"):
-        user._scope = _load_scope(user)
+        user._scope = reuse_scope(_load_scope(user))
     return user._scope
 
 

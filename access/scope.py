@@ -20,6 +20,7 @@ from django.db.models import BooleanField, F, Func, Q, QuerySet
 
 NOTHING = Q(pk__in=[])
 MAX_SMALL_SCOPE = 300
+MAX_SCOPES_KEPT = 200
 CompiledSQL = tuple[str, tuple[Any, ...]]
 
 
@@ -36,8 +37,10 @@ class Scope:
     permissions: frozenset[str] = frozenset()
     # For each permission, the ids of the objects on which the user has it through a grant.
     grants: dict[str, list[str]] = field(default_factory=dict)
-    # A cache of this scope's subqueries.
+    # This scope's filters and subqueries. They follow from the fields above, and from `is_small`.
     compiled: dict[Any, Any] = field(default_factory=dict, init=False, compare=False)
+    # What `compile_if_small` found, for each query.
+    is_small: dict[CompiledSQL, bool] = field(default_factory=dict, init=False, compare=False)
 
     @classmethod
     def of_domains(cls, domains: Iterable[Any], **rest: Any) -> "Scope":
@@ -54,6 +57,20 @@ class Scope:
         return self.grants.get(permission, [])
 
 
+_last_scopes: dict[UUID | None, Scope] = {}
+
+
+def reuse_scope(scope: Scope) -> Scope:
+    """The user's previous scope if it is equal to this one, because its filters are already compiled."""
+    last = _last_scopes.get(scope.user_id)
+    if last and last == scope and all(_is_small(ids) == was for ids, was in last.is_small.copy().items()):
+        return last
+    if len(_last_scopes) >= MAX_SCOPES_KEPT:
+        _last_scopes.clear()
+    _last_scopes[scope.user_id] = scope
+    return scope
+
+
 def scope_subquery(model: Any, scope: Scope, path: str) -> Q:
     """Selects the rows whose foreign key `path` points to a row of `model` that is in the scope."""
     # The SQL is compiled once for each scope. Nesting the queryset took half of the time of a page.
@@ -68,16 +85,21 @@ def small_scope_subquery(ids: CompiledSQL, path: str) -> Q:
     return Q(_IndexedIn(path, ids))
 
 
-def compile_if_small(ids: QuerySet) -> CompiledSQL | None:
+def compile_if_small(scope: Scope, ids: QuerySet) -> CompiledSQL | None:
     """The SQL of a query, or None if it returns more than `MAX_SMALL_SCOPE` rows.
 
     We keep the SQL instead of the ids, so that a cached scope also covers jobs that are added later.
     """
     if not (compiled := _compile(ids)):
         return None
+    scope.is_small[compiled] = _is_small(compiled)
+    return compiled if scope.is_small[compiled] else None
+
+
+def _is_small(ids: CompiledSQL) -> bool:
     with connection.cursor() as cursor:
-        cursor.execute(f"{compiled[0]} LIMIT 1 OFFSET {MAX_SMALL_SCOPE}", compiled[1])
-        return None if cursor.fetchone() else compiled
+        cursor.execute(f"{ids[0]} LIMIT 1 OFFSET {MAX_SMALL_SCOPE}", ids[1])
+        return not cursor.fetchone()
 
 
 def _compile(ids: QuerySet) -> CompiledSQL | None:

@@ -97,7 +97,7 @@ class Job(Guarded):
             whole = cls.objects.filter(_in_whole_integrations(scope)).values("id")
             granted = cls.objects.filter(pk__in=scope.granted("jobs.view_job")).values("id")
             jobs = whole.union(granted, *_picked_and_tagged(scope), all=True)
-            scope.compiled["few jobs"] = compile_if_small(jobs)
+            scope.compiled["few jobs"] = compile_if_small(scope, jobs)
         return scope.compiled.get("few jobs")
 
 

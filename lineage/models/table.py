@@ -181,9 +181,8 @@ class SqlInput(models.Model):
             monitor_id__in=scope.granted("monitors.view_monitor")
         )
         # These tables have a warehouse. `Table.in_scope` would nest too deeply for SQLite's parser.
-        hidden = inputs.exclude(
-            table_id__in=Table.objects.filter(Table.directly_in_scope(scope)).values("pk")
-        )
+        seen = Table.objects.filter(Table.directly_in_scope(scope), pk=OuterRef("table_id"))
+        hidden = inputs.filter(~Exists(seen))
         sees_tables = Q(Exists(inputs), ~Exists(hidden))
         return Q((path, None)) | Q(Exists(inputs.filter(sees_monitor))) | sees_tables
 
