@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from django import forms
+from django.utils.html import format_html_join
 
 from access.gate import scope_of, visible
 from access.models import AnyUser
@@ -24,6 +25,7 @@ _MODEL_FIELDS = [
     "domain",
     "route_to_owners",
 ]
+_TRIAGE_CHOICES = [(value, label.capitalize()) for value, label in spec.Triage.choices]
 
 
 class MonitorForm(forms.Form):
@@ -66,8 +68,6 @@ class MonitorForm(forms.Form):
         required=False, choices=[("", "None"), *spec.Dimension.choices]
     )
 
-    triage_choices = spec.Triage.choices
-
     def __init__(self, user: AnyUser, monitor: Monitor, data: Any = None, **kwargs: Any) -> None:
         super().__init__(data, **kwargs)
         self.user, self.monitor = user, monitor
@@ -84,7 +84,7 @@ class MonitorForm(forms.Form):
             set_choices(self.fields[name], self.offered_audiences)
         for audience in self.offered_audiences:
             self.fields[f"triage_{audience.pk}"] = forms.MultipleChoiceField(
-                label=f"Triage priorities for {audience}", choices=spec.Triage.choices, required=False
+                label=f"Triage priorities for {audience}", choices=_TRIAGE_CHOICES, required=False
             )
             self.fields[f"escalate_{audience.pk}"] = forms.IntegerField(
                 label=f"Minutes before escalating to {audience}",
@@ -110,16 +110,22 @@ class MonitorForm(forms.Form):
         chosen, on_failure = (
             set(map(str, self[name].value() or ())) for name in ("audiences", "failure_audiences")
         )
-        rows = [
-            {
-                "audience": audience,
-                "is_chosen": str(audience.pk) in chosen,
-                "is_failure_audience": str(audience.pk) in on_failure,
-                "triage": self[f"triage_{audience.pk}"],
-                "escalation": self[f"escalate_{audience.pk}"],
-            }
-            for audience in self.offered_audiences
-        ]
+        rows = []
+        for audience in self.offered_audiences:
+            pk = str(audience.pk)
+            triage, escalation = self[f"triage_{pk}"], self[f"escalate_{pk}"]
+            rows.append(
+                {
+                    "id": pk,
+                    "name": audience.name,
+                    "is_chosen": pk in chosen,
+                    "is_failure_audience": pk in on_failure,
+                    "triage_boxes": _triage_boxes(triage),
+                    "minutes": escalation.value() or "",
+                    "has_bad_minutes": escalation.name in self.errors,
+                    "errors": [*self.errors.get(triage.name, ()), *self.errors.get(escalation.name, ())],
+                }
+            )
         return sorted(rows, key=lambda row: not row["is_chosen"])
 
     def clean(self) -> Any:
@@ -189,3 +195,13 @@ class MonitorForm(forms.Form):
             "max_hours": f"{grouping.max_hours:g}",
             "renotify_every_hours": f"{max(grouping.renotify_every_hours, 0):g}",
         }
+
+
+def _triage_boxes(field: forms.BoundField) -> str:
+    """Built in Python, because a template would be slow for the four boxes of each of 200 audiences."""
+    checked = field.value() or ()
+    return format_html_join(
+        "",
+        '<label><input class="form-check-input m-0" type="checkbox" name="{}" value="{}"{}>{}</label>',
+        ((field.name, value, " checked" * (value in checked), label) for value, label in _TRIAGE_CHOICES),
+    )
