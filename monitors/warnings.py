@@ -14,7 +14,7 @@ from django.db.models import Q, QuerySet
 from access.config_cache import cached_config
 from audiences.models import Recipient
 from jobs.models import Job
-from monitors.config import MonitorConfig, build_monitor_config, current_monitor_config
+from monitors.config import build_monitor_config, current_monitor_config
 from monitors.editing import group_by_kind
 from monitors.kinds.job.coverage import with_ids
 from monitors.models import Monitor, MonitorAudience
@@ -28,23 +28,24 @@ UNOWNED_GO_NOWHERE = "If no audience answers for a failure's owner, this monitor
 def warnings_for(monitor: Monitor) -> list[str]:
     """The current warnings of one stored monitor. It reads no other monitor, so that a save stays fast."""
     row = Monitor.objects.filter(pk=monitor.pk)
-    config, reasons = build_monitor_config(row, []), _find_reasons_to_notify_nobody(row)
-    return _combine([monitor], config, reasons, use_stored=False)[monitor.pk]
+    unreadable = build_monitor_config(row, []).unreadable if monitor.drop_unreadable().was_unreadable else {}
+    return _combine([monitor], unreadable, _find_reasons_to_notify_nobody(row), use_stored=False)[monitor.pk]
 
 
 def warnings_by_monitor(monitors: Sequence[Monitor]) -> dict[UUID, list[str]]:
     """The warnings of a page of monitors. In a large installation they can be a minute old."""
-    return _combine(monitors, current_monitor_config(), monitors_notifying_nobody(), is_large_installation())
+    unreadable = current_monitor_config().unreadable
+    return _combine(monitors, unreadable, monitors_notifying_nobody(), is_large_installation())
 
 
 def monitors_with_warnings(monitors: QuerySet[Monitor]) -> list[tuple[Monitor, list[str]]]:
     """The enabled monitors that have a warning, sorted by name."""
     enabled = monitors.filter(status=Monitor.Status.ENABLED).order_by("name", "id")
-    config, reasons = current_monitor_config(), monitors_notifying_nobody()
+    unreadable, reasons = current_monitor_config().unreadable, monitors_notifying_nobody()
     if use_stored := is_large_installation():
-        has_warning = with_ids({*reasons, *map(UUID, config.unreadable)}) | ~Q(stored_warnings=[])
+        has_warning = with_ids({*reasons, *map(UUID, unreadable)}) | ~Q(stored_warnings=[])
         enabled = enabled.filter(has_warning).only("name", "stored_warnings")
-    warnings = _combine(rows := list(enabled), config, reasons, use_stored)
+    warnings = _combine(rows := list(enabled), unreadable, reasons, use_stored)
     return [(monitor, warnings[monitor.pk]) for monitor in rows if warnings[monitor.pk]]
 
 
@@ -97,13 +98,13 @@ def _why_own_audiences_hear_nothing(
 
 
 def _combine(
-    monitors: Sequence[Monitor], config: MonitorConfig, reasons: Mapping[UUID, str], use_stored: bool
+    monitors: Sequence[Monitor], unreadable: Mapping[str, str], reasons: Mapping[UUID, str], use_stored: bool
 ) -> dict[UUID, list[str]]:
     of_kinds = (
         {monitor.pk: monitor.stored_warnings for monitor in monitors} if use_stored else _ask_kinds(monitors)
     )
     return {
-        pk: list(filter(None, [config.unreadable.get(str(pk)), reasons.get(pk), *warnings]))
+        pk: list(filter(None, [unreadable.get(str(pk)), reasons.get(pk), *warnings]))
         for pk, warnings in of_kinds.items()
     }
 

@@ -5,6 +5,7 @@ projects and picked ids become SQL. The few jobs that a monitor names in any oth
 tested in Python.
 """
 
+import json
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
@@ -113,6 +114,23 @@ def monitors_covering_no_job(
 def with_ids(ids: Collection[UUID]) -> Q:
     """Like `Q(pk__in=ids)`, which takes ten times as long to compile for a monitor's 5,000 picks."""
     return Q(pk__in=RawSQL(", ".join(f"'{pk.hex}'" for pk in ids), [])) if ids else NOTHING
+
+
+def ids_missing_from(jobs: QuerySet[Job], ids: Collection[UUID]) -> set[UUID]:
+    """Those of the ids that none of the jobs has. Of 5,000 picks few are missing, so this loads little."""
+    if not ids:
+        return set()
+    try:
+        sql, parameters = jobs.filter(pk=RawSQL("wanted.value", [])).values("pk").query.sql_with_params()
+    except EmptyResultSet:
+        return set(ids)
+    if connection.vendor == "postgresql":
+        wanted, listed = "unnest(%s::uuid[]) wanted(value)", "{" + ",".join(pk.hex for pk in ids) + "}"
+    else:
+        wanted, listed = "json_each(%s) wanted", json.dumps([pk.hex for pk in ids])
+    with connection.cursor() as cursor:
+        cursor.execute(f"SELECT value FROM {wanted} WHERE NOT EXISTS ({sql})", [listed, *parameters])
+        return {UUID(str(pk)) for (pk,) in cursor.fetchall()}
 
 
 def _one_job_for_each_tag(jobs: QuerySet[Job], tags: Collection[str]) -> set[UUID]:

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from datetime import timedelta
 from functools import cached_property
 from typing import Any
+from uuid import UUID
 
 from django.db.models import Q, QuerySet
 from django.http import HttpRequest
@@ -11,9 +12,10 @@ from django.utils import timezone
 
 from access.gate import in_domain, may, scope_of, sees_all, visible
 from access.models import AnyUser
+from access.scope import NOTHING
 from common.formatting import format_count
 from jobs.models import Job
-from monitors.kinds.job.coverage import compile_monitor, covered_by, with_ids
+from monitors.kinds.job.coverage import compile_monitor, covered_by_compiled, ids_missing_from, with_ids
 from monitors.kinds.job.matching import CompiledMonitor
 from monitors.kinds.job.spec import Selection
 from monitors.kinds.job.warnings import find_gaps, gap_messages
@@ -52,8 +54,32 @@ class MonitorJobs:
     @cached_property
     def covered(self) -> QuerySet[Job]:
         """Inactive jobs are left out, unless they were picked."""
+        jobs = self.in_domain.filter(self._coverage)
+        if self._selects_only_by_id:
+            return jobs
         picked = [pk for ref in self.monitor.parsed_selection.jobs for pk in ref.job_ids]
-        return self.in_domain.filter(covered_by(self.monitor), Q(is_active=True) | with_ids(picked))
+        return jobs.filter(Q(is_active=True) | with_ids(picked))
+
+    @property
+    def uncovered_picks(self) -> set[UUID]:
+        """The picked ids that are not in `covered`."""
+        if self._selects_only_by_id and self.count == len(self.picked_ids):
+            return set()
+        return ids_missing_from(self.covered, self.picked_ids)
+
+    @cached_property
+    def _selects_only_by_id(self) -> bool:
+        selection = self.monitor.parsed_selection
+        return not (selection.all_jobs or selection.filters) and all(ref.id for ref in selection.jobs)
+
+    @cached_property
+    def _coverage(self) -> Q:
+        integration_id = self.monitor.integration_id
+        return covered_by_compiled({integration_id: [self.compiled]}) if integration_id else NOTHING
+
+    @cached_property
+    def picked_ids(self) -> set[UUID]:
+        return {ref.id for ref in self.monitor.parsed_selection.jobs if ref.id}
 
     @cached_property
     def count(self) -> int:
@@ -75,7 +101,7 @@ class MonitorJobs:
             return format_count(self.count, "job")
         all_jobs = f"All {self.monitor.integration.get_type_display()} jobs"
         active = self.in_domain.filter(is_active=True)
-        excluded = selection.exclusions and active.exclude(covered_by(self.monitor)).count()
+        excluded = selection.exclusions and active.exclude(self._coverage).count()
         return f"{all_jobs} except {excluded:,}" if excluded else all_jobs
 
     @cached_property
@@ -90,10 +116,9 @@ class MonitorJobs:
         page = paginate(
             request, Search("name", "project").filter(jobs, one_line(search, 200)), ["name", "id"], *paging
         )
-        picked = {ref.id for ref in self.compiled.selection.jobs}
         for job in page:
             job.is_covered, job.is_by_rule = self.compiled.covers(job), self.compiled.selects_by_rule(job)
-            job.is_excluded = not job.is_covered and (job.is_by_rule or job.pk in picked)
+            job.is_excluded = not job.is_covered and (job.is_by_rule or job.pk in self.picked_ids)
         return page
 
     def with_selection(self, selection: Selection) -> "MonitorJobs":

@@ -93,7 +93,8 @@ class JobMonitorForm(MonitorForm):
         self.offered_conditions = monitor.integration.traits.conditions if monitor.integration else []
         fields["conditions"].choices = [(offered.value, offered.label) for offered in self.offered_conditions]
         self.initial.setdefault("conditions", monitor.conditions or self.offered_conditions)
-        self.initial.setdefault("selection", monitor.parsed_selection.model_dump_json(exclude_defaults=True))
+        self.stored_selection = monitor.parsed_selection.model_dump_json(exclude_defaults=True)
+        self.initial.setdefault("selection", self.stored_selection)
 
     @classmethod
     def initial_from_query(cls, user: AnyUser, monitor: Monitor, query: Mapping[str, Any]) -> dict[str, Any]:
@@ -122,6 +123,11 @@ class JobMonitorForm(MonitorForm):
             return ""
         other = "domain or integration" if self.is_new else "domain"
         return f"{integration} has no job in this domain. Choose another {other}."
+
+    def shown_selection(self) -> Selection:
+        if self["selection"].value() == self.stored_selection:
+            return self.monitor.parsed_selection  # It can be large, and is parsed already.
+        return self.value_of("selection") or Selection()
 
     def value_of(self, name: str) -> Any:
         """The cleaned value of one field, or None if it is invalid. Other fields may be unfinished."""

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from types import SimpleNamespace
 from typing import Any
 from uuid import UUID
@@ -142,14 +142,18 @@ class Matcher:
 
     def __init__(self, monitors: Iterable[CompiledMonitor]) -> None:
         self.monitors = list(monitors)
-        self._always: list[int] = []
-        self._by_key: dict[object, list[int]] = defaultdict(list)
+
+    @cached_property
+    def _index(self) -> tuple[list[int], dict[object, list[int]]]:
+        """The positions of the monitors that could select any job, and those of the others by key."""
+        always, by_key = [], defaultdict(list)
         for position, monitor in enumerate(self.monitors):
             keys = monitor.index_keys()
             if keys is None:
-                self._always.append(position)
+                always.append(position)
             for key in keys or ():
-                self._by_key[key].append(position)
+                by_key[key].append(position)
+        return always, by_key
 
     def match(self, job: Job, failure: Any, tagged: list[str] | None = None) -> dict[str, str]:
         """The verdict of each monitor that selects the job, by monitor id.
@@ -176,9 +180,10 @@ class Matcher:
 
     def candidates(self, job: Job, tags: frozenset[str]) -> Iterator[CompiledMonitor]:
         """The monitors that the index cannot rule out."""
-        positions = set(self._always)
-        for key in (job.pk, job.name, job.source_id, job.project, *tags) if self._by_key else ():
-            positions.update(self._by_key.get(key, ()))
+        always, by_key = self._index
+        positions = set(always)
+        for key in (job.pk, job.name, job.source_id, job.project, *tags) if by_key else ():
+            positions.update(by_key.get(key, ()))
         return (self.monitors[position] for position in sorted(positions))
 
 

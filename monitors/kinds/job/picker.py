@@ -23,7 +23,6 @@ from access.models import AnyUser
 from common.validation import parse_json_field
 from jobs.models import Integration, Job, JobTag
 from lineage.models import Table
-from monitors.kinds.job.coverage import with_ids
 from monitors.kinds.job.covered_jobs import MonitorJobs
 from monitors.kinds.job.form import TEXT_BOXES, JobMonitorForm, edited_monitor
 from monitors.kinds.job.spec import JobRef, JobSelector, Selection, TableSelector
@@ -57,7 +56,7 @@ class Picker:
 
     @classmethod
     def for_form(cls, request: HttpRequest, form: JobMonitorForm) -> "Picker":
-        return cls(request, form, form.value_of("selection") or Selection())
+        return cls(request, form, form.shown_selection())
 
     @property
     def state(self) -> str:
@@ -87,8 +86,7 @@ class Picker:
     @cached_property
     def chips(self) -> dict[str, list[Chip]]:
         selection = self.selection
-        picked = with_ids([ref.id for ref in selection.jobs if ref.id])
-        listed = set(self.jobs.covered.filter(picked).values_list("pk", flat=True))
+        uncovered = self.jobs.uncovered_picks
         text = describe_selection(self.request.user, selection, [])
 
         def chips_of(part: str, texts: list[str], prefix: str = "") -> list[Chip]:
@@ -96,7 +94,9 @@ class Picker:
             return [Chip(_item_key(part, item), prefix + item_text) for item, item_text in pairs]
 
         rules, exclusions = chips_of("filters", text.rules), []
-        unlisted = self._job_chips("jobs", [ref for ref in selection.jobs if ref.id not in listed])
+        unlisted = self._job_chips(
+            "jobs", [ref for ref in selection.jobs if not ref.id or ref.id in uncovered]
+        )
         for rule, chip in zip(selection.exclusions, chips_of("exclusions", text.exclusions), strict=True):
             exclusions += self._job_chips("excluded", rule.jobs) if rule.jobs and not rule.negated else [chip]
         tables = chips_of("table_filters", text.tables)
@@ -107,7 +107,9 @@ class Picker:
 
     def handle_click(self, action: str, value: str) -> None:
         """Works on a copy, so that the selection stays as it was if this raises."""
-        jobs, selection = self.jobs, self.selection.model_copy(deep=True)
+        # A deep copy of 5,000 picks is slow, and no click edits a pick itself.
+        jobs, selection = self.jobs, self.selection.model_copy(update={"jobs": []}).model_copy(deep=True)
+        selection.jobs = list(self.selection.jobs)
         match action:
             case "check":
                 _check_jobs(jobs, selection, _jobs_with_ids(jobs.in_domain, value))

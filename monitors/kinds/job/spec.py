@@ -2,11 +2,12 @@
 
 import re
 from collections.abc import Mapping
+from functools import cached_property
 from typing import Annotated, Any, Literal, Self
 from uuid import UUID
 
 from django.core.exceptions import ValidationError
-from pydantic import Field, PrivateAttr, model_validator
+from pydantic import Field, model_validator
 
 from common.validation import Upper, parse_json_field
 from jobs.conditions import Condition
@@ -26,8 +27,6 @@ class JobRef(StrictModel):
     group: Name | None = None
     project: Name | None = None
     environment: Name | None = None
-    # The jobs that have had this name. The reference still matches them after they are renamed.
-    _job_ids: tuple[UUID, ...] = PrivateAttr(())
 
     def __str__(self) -> str:
         return "{" + ", ".join(f"{key}: {value}" for key, value in self.stored().items()) + "}"
@@ -42,9 +41,15 @@ class JobRef(StrictModel):
         """The key in `Monitor.named_jobs`."""
         return "\n".join(part or "" for part in (self.name, self.group, self.project, self.environment))
 
+    # Not a private attribute, which would double the time that 5,000 picks take to parse.
+    @cached_property
+    def ids_by_name(self) -> tuple[UUID, ...]:
+        """The jobs that have had this name. The reference still matches them after they are renamed."""
+        return ()
+
     @property
     def job_ids(self) -> tuple[UUID, ...]:
-        return (self.id,) if self.id else self._job_ids
+        return (self.id,) if self.id else self.ids_by_name
 
     @model_validator(mode="after")
     def names_a_job(self) -> Self:
@@ -160,7 +165,8 @@ class Selection(AssetSelection):
     def with_job_ids(self, named_jobs: Mapping[str, list[str]]) -> Self:
         """Gives each reference by name the ids that `Monitor.named_jobs` has for it."""
         for ref in self.refs if named_jobs else ():
-            ref._job_ids = tuple(map(UUID, named_jobs.get(ref.key, ())))
+            if not ref.id:
+                ref.ids_by_name = tuple(map(UUID, named_jobs.get(ref.key, ())))
         return self
 
 

@@ -25,7 +25,7 @@ from jobs.models.run import recent_runs
 from lineage.models import Edge, Table
 from lineage.names import TableName
 from monitors.config import MonitorConfig, build_monitor_config, current_monitor_config
-from monitors.kinds.job.coverage import covered_by_compiled, visible_monitor_ids
+from monitors.kinds.job.coverage import covered_by_compiled, ids_missing_from, visible_monitor_ids
 from monitors.kinds.job.matching import CompiledMonitor, JobIndex, matches_place, matches_table, plain_name
 from monitors.kinds.job.named_jobs import index_named_jobs
 from monitors.kinds.job.spec import JobRef, JobSelector, Selection, TableSelector
@@ -134,6 +134,8 @@ class _GapFinder:
     def _ref_gaps(self, path: tuple[str | int, ...], refs: list[JobRef]) -> Iterator[CoverageGap]:
         gone = 0
         for index, ref in enumerate(refs):
+            if self._is_active_pick(ref):
+                continue
             jobs = self._named_jobs.find(ref)
             if not jobs and ref.job_ids:
                 gone += 1
@@ -167,9 +169,10 @@ class _GapFinder:
 
     def _rename_warnings(self, selection: Selection) -> Iterator[str]:
         refs = selection.jobs + [ref for rule in selection.filters if not rule.negated for ref in rule.jobs]
-        for job in (job for ref in refs for job in self._named_jobs.find(ref)):
-            if text := self.renames.warning(job.pk, selection):
-                yield text
+        for ref in refs:
+            for pk in [ref.id] if ref.id else [job.pk for job in self._named_jobs.find(ref)]:
+                if text := self.renames.warning(pk, selection):
+                    yield text
 
     def _table_warnings(self, limit: TableSelector) -> Iterator[str]:
         if limit.negated:
@@ -201,6 +204,9 @@ class _GapFinder:
     def _tables_named(self, limit: TableSelector) -> list[str]:
         return [table for key in _table_keys(limit) for table in self._tables_by_key.get(key, ())]
 
+    def _is_active_pick(self, ref: JobRef) -> bool:
+        return ref.id is not None and ref.id not in self._ids_without_active_job
+
     @cached_property
     def _has_active_jobs(self) -> bool:
         return self.active.exists()
@@ -210,8 +216,14 @@ class _GapFinder:
         return Job.objects.filter(integration=self.integration).exists()
 
     @cached_property
+    def _ids_without_active_job(self) -> set[UUID]:
+        ids = {ref.id for selection in self.selections for ref in selection.refs if ref.id}
+        return ids_missing_from(self.active, ids)
+
+    @cached_property
     def _named_jobs(self) -> JobIndex:
-        refs = [ref for selection in self.selections for ref in selection.refs]
+        """Leaves out the active jobs that are picked by id. They are no gap, and there can be thousands."""
+        refs = [ref for own in self.selections for ref in own.refs if not self._is_active_pick(ref)]
         return index_named_jobs(self.jobs, refs, self.traits.has_task_refs)
 
     @cached_property
