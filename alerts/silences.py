@@ -124,19 +124,22 @@ def _load_tags(silences: Iterable[Silence], origins: Collection[str]) -> default
 
 def _matches_an_enabled_monitor(silence: Silence, config: MonitorConfig) -> bool:
     """Whether an enabled monitor fits the silence, and covers the job, tag or table that it names."""
-    monitor_ids = {
-        policy.id
-        for policy in config.policies.values()
-        if policy.is_active and silence.matches_monitor(policy.id, policy.domain_id)
-    }
     if job := silence.job:
         tags = tags_of(job) if silence.tag else ()
         return any(
             silence.matches(policy.id, policy.domain_id, str(job.pk), tags) for policy in config.covering(job)
         )
+    policies: Iterable[AlertPolicy] = config.policies.values()
     if silence.table_id:
         covering = TableResult.objects.filter(table=silence.table_id).values_list("rule__monitor", flat=True)
-        return not monitor_ids.isdisjoint(map(str, covering))
+        policies = filter(None, (config.policies.get(str(pk)) for pk in covering.distinct()))
+    elif silence.monitor_id:
+        policies = filter(None, [config.policies.get(str(silence.monitor_id))])
+    monitor_ids = {
+        policy.id
+        for policy in policies
+        if policy.is_active and silence.matches_monitor(policy.id, policy.domain_id)
+    }
     if silence.tag and monitor_ids:
         return Job.objects.filter(covered(monitor_ids), tag_rows__tag=silence.tag.casefold()).exists()
     return bool(monitor_ids)

@@ -5,7 +5,7 @@ from typing import Any
 from django import forms
 from django.contrib import messages
 from django.core.exceptions import ValidationError
-from django.db.models import Exists, OuterRef, QuerySet, Value
+from django.db.models import Exists, OuterRef, Prefetch, QuerySet, Value
 from django.db.models.functions import Coalesce
 from django.http import QueryDict
 from django.urls import path
@@ -116,7 +116,9 @@ class SilenceList(ListPage):
     def filtered(self) -> QuerySet[Silence]:
         own, user = Silence.objects.filter(pk=OuterRef("pk")), self.request.user
         may_end = Exists(permitted(user, "change", own)) | Exists(permitted(user, "delete", own))
-        silences = super().filtered().select_related("job", "table", "monitor", "domain", "created_by")
+        # With joins, the database would join every silence that has ever existed before it sorts them.
+        monitors = Prefetch("monitor", Monitor.with_deleted.defer("selection"))
+        silences = super().filtered().prefetch_related("job", "table", monitors, "domain", "created_by")
         return silences.annotate(may_end=may_end, last_moment=Coalesce("ends_at", Value(NEVER)))
 
     def get_context_data(self, **kwargs: Any) -> dict[str, Any]:
