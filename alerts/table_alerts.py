@@ -13,6 +13,7 @@ from alerts.root_cause import find_failures_at
 from lineage.graph.traversal import GraphReader, Visibility, id_list
 from lineage.models import Edge, Node, Table
 from lineage.models.graph import EdgeOrigin
+from monitors.kinds.job.coverage import with_ids
 
 
 def failures_at_and_in_writers(
@@ -27,7 +28,7 @@ def failures_at_and_in_writers(
     if not found:
         return []
     ids = {failure.pk for _, _, failure in found}
-    known = set(visibility(Failure).filter(pk__in=ids).values_list("pk", flat=True))
+    known = set(visibility(Failure).filter(with_ids(ids)).values_list("pk", flat=True))
     return [(node, alert, failure) for node, alert, failure in found if failure.pk in known]
 
 

@@ -128,6 +128,9 @@ class LineageList(DetailPage):
         lineage = ObjectLineage(self.request.user, self.object)
         words = self.request.GET.get("q", "").replace("\0", "")
         sides = [_list_direction(lineage, direction, words.strip()[:200]) for direction in EDGE_ENDS]
+        GraphView(lineage.visibility).mark_problems([drawn for side in sides for drawn, _ in side["rows"]])
+        for side in sides:
+            side["rows"].sort(key=lambda row: not row[0].problem)
         all_url = lineage_url(self.object, "affected")
         return super().get_context_data(sides=sides, words=words, all_url=all_url, **kwargs)
 
@@ -172,7 +175,9 @@ class AffectedPage(DetailPage):
 
     def _page(self) -> Page:
         page = Paginator(matching(self.nodes, self.words), ROWS_A_PAGE).get_page(self.request.GET.get("page"))
-        drawn = GraphView(partial(visible, self.request.user)).describe([node.id for node in page])
+        view = GraphView(partial(visible, self.request.user))
+        drawn = view.describe([node.id for node in page])
+        view.mark_problems(drawn.values())
 
         def url(number: int) -> str:
             query = urlencode({"direction": self.direction, "q": self.words, "page": number})
@@ -316,7 +321,7 @@ def _list_direction(lineage: ObjectLineage, direction: Direction, words: str) ->
     rows.pop(str(lineage.row.pk), None)
     return {
         "title": direction.capitalize(),
-        "rows": sorted(rows.values(), key=lambda row: not row[0].problem),
+        "rows": list(rows.values()),
         "more": len(ids) - len(listed),
         "total": len(ids) - len(listed) + len(rows),
     }

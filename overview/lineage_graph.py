@@ -9,7 +9,7 @@ from uuid import UUID
 from alerts.table_alerts import failures_at_and_in_writers
 from jobs.statuses import RUN_FAILED
 from lineage.graph import traversal
-from lineage.graph.traversal import EDGE_ENDS, MAX_EDGES, Direction, Region, Visibility, id_list
+from lineage.graph.traversal import EDGE_ENDS, MAX_EDGES, Direction, NodeRow, Region, Visibility, id_list
 from lineage.models import Edge, Node
 from lineage.models.graph import NodeKind
 
@@ -39,6 +39,8 @@ class GraphView:
     edges: dict[tuple[str, str], None] = field(default_factory=dict)
     # By node and direction: how many neighbours are drawn, and how many there are.
     counts: dict[tuple[str, Direction], tuple[int, int]] = field(default_factory=dict)
+    # By node id: the failing condition, or an empty text. It has only the nodes that were looked up.
+    _conditions: dict[int, str] = field(default_factory=dict)
 
     def draw_around(self, starts: dict[Direction, Collection[int]]) -> list[str]:
         """Draws the start nodes and their nearest neighbours. Returns the start nodes' keys."""
@@ -107,6 +109,9 @@ class GraphView:
             for drawn in filter(None, map(described.get, others)):
                 neighbours[keys[node]][drawn.key] = drawn
         added, size = [], max(1, min(PAGE_SIZE, room // max(1, len(neighbours))))
+        # Where all neighbours fit, it does not matter yet which of them fail.
+        crowded = [own for own in neighbours.values() if skip or len(own) > size]
+        self.mark_problems([drawn for own in crowded for drawn in own.values()])
         for key in dict.fromkeys(keys.values()):
             ranked = sorted(
                 neighbours[key].values(), key=lambda drawn: (not drawn.problem, drawn.name, drawn.key)
@@ -120,30 +125,37 @@ class GraphView:
         return added
 
     def describe(self, ids: Collection[int]) -> dict[int, DrawnNode]:
-        """The nodes that the reader may see, by id."""
+        """The nodes that the reader may see, by id. Pass those that are shown to `mark_problems`."""
+        if not ids:
+            return {}
         rows = self.visibility(Node).filter(pk__in=id_list(ids))
-        nodes = traversal.node_rows(rows)
+        nodes = rows.values_list(*NodeRow._fields, "table", "table__is_ambiguous", named=True)
         jobs = traversal.visible_jobs(nodes, self.visibility)
-        table_rows = rows.exclude(table=None).values_list("pk", "table", "table__is_ambiguous")
-        tables = {pk: rest for pk, *rest in table_rows}
-        problems = self._problems([node.id for node in nodes])
         described = {}
         for node in nodes:
-            drawn = DrawnNode(
-                node.id, str(node.id), node.kind, node.name, node.url, node.job_id, problems.get(node.id, "")
-            )
-            if node.id in tables:
-                table_id, drawn.is_ambiguous = tables[node.id]
-                drawn.url = f"/tables/{table_id}/"
+            drawn = DrawnNode(node.id, str(node.id), node.kind, node.name, node.url, node.job_id)
+            if node.table:
+                drawn.url, drawn.is_ambiguous = f"/tables/{node.table}/", node.table__is_ambiguous
             elif node.job_id:
                 if (job := jobs.get(node.job_id)) is None:
                     continue
                 drawn.key, drawn.name, drawn.url = str(job.pk), str(job), job.get_absolute_url()
-                drawn.problem = drawn.problem or ("Last run failed" if job.last_status in RUN_FAILED else "")
+                drawn.problem = "Last run failed" if job.last_status in RUN_FAILED else ""
             described[node.id] = drawn
         return described
 
+    def mark_problems(self, nodes: Collection[DrawnNode]) -> None:
+        """Gives each node the condition that is failing there, if the reader may see that failure."""
+        if new := {drawn.node for drawn in nodes} - self._conditions.keys():
+            failing = {node: failure for node, _, failure in failures_at_and_in_writers(new, self.visibility)}
+            self._conditions |= {
+                pk: failing[pk].get_condition_display() if pk in failing else "" for pk in new
+            }
+        for drawn in nodes:
+            drawn.problem = self._conditions[drawn.node] or drawn.problem
+
     def data(self, centre: Iterable[str] = ()) -> dict[str, Any]:
+        self.mark_problems(self.nodes.values())
         with_edges = {direction: self._nodes_with_edges(direction) for direction in EDGE_ENDS}
         nodes = []
         for key, drawn in self.nodes.items():
@@ -174,11 +186,6 @@ class GraphView:
         near = EDGE_ENDS[direction][0]
         edges = Edge.objects.filter(**{f"{near}__in": [drawn.node for drawn in self.nodes.values()]})
         return set(edges.values_list(near, flat=True).distinct())
-
-    def _problems(self, nodes: list[int]) -> dict[int, str]:
-        """The condition that is failing at each node, if the reader may see that failure."""
-        failing = failures_at_and_in_writers(nodes, self.visibility)
-        return {node: failure.get_condition_display() for node, _, failure in failing}
 
 
 def _visible_neighbours(node: int, edges: Mapping[int, list[int]], visible: Collection[int]) -> list[int]:

@@ -203,7 +203,8 @@ def node_rows(nodes: QuerySet) -> list[NodeRow]:
 
 
 def visible_jobs(nodes: Iterable[NodeRow], visibility: Visibility) -> dict[UUID, Job]:
-    ids = {node.job_id for node in nodes if node.job_id}
+    if not (ids := {node.job_id for node in nodes if node.job_id}):
+        return {}
     return visibility(Job).only("name", "environment", "owner", "last_status", "last_run_at").in_bulk(ids)
 
 
