@@ -9,9 +9,10 @@ from django.http import StreamingHttpResponse
 from access.models import AnyUser
 from alerts.models import Alert, Failure
 from alerts.summaries import summarize_alerts
-from common.chunks import CHUNK_SIZE, in_chunks
+from common.chunks import in_chunks
 from common.formatting import absolute_url
 from ui.csv import csv_response
+from ui.pagination import stream_in_order
 
 ALERT_COLUMNS = (
     "id", "title", "status", "priority", "triage_priority", "jobs", "monitors", "failure_count", "assignee",
@@ -39,15 +40,12 @@ def alerts_csv(user: AnyUser, alerts: QuerySet[Alert]) -> StreamingHttpResponse:
 
 
 def failures_csv(failures: QuerySet[Failure]) -> StreamingHttpResponse:
-    rows = (
-        failures.prefetch_related(None).order_by("-arrived_at", "-id").values_list(*FAILURE_COLUMNS.values())
-    )
-    return csv_response("failures.csv", list(FAILURE_COLUMNS), rows.iterator(CHUNK_SIZE))
+    rows = failures.prefetch_related(None).values_list(*FAILURE_COLUMNS.values(), named=True)
+    return csv_response("failures.csv", list(FAILURE_COLUMNS), stream_in_order(rows, ["-arrived_at", "-id"]))
 
 
 def _alert_rows(user: AnyUser, alerts: QuerySet[Alert]) -> Iterator[tuple[Any, ...]]:
-    rows = alerts.prefetch_related("assignee").order_by("-id").iterator(CHUNK_SIZE)
-    for chunk in in_chunks(rows):
+    for chunk in in_chunks(stream_in_order(alerts.prefetch_related("assignee"), ["-id"])):
         for summary in summarize_alerts(user, chunk):
             alert = summary.alert
             yield (

@@ -9,7 +9,10 @@ from django.core import signing
 from django.db.models import Q, QuerySet
 from django.http import HttpRequest
 
+from common.chunks import CHUNK_SIZE
+
 PAGE_SIZE = 50
+FIRST_STREAMED = 1000
 
 
 @dataclass
@@ -45,9 +48,8 @@ def paginate(
     has_more, rows = len(rows) > size, rows[:size]
 
     def url_from(row: Any, goes_backwards: bool) -> str:
-        values = [str(attrgetter(name.lstrip("-").replace("__", "."))(row)) for name in ordering]
         query = request.GET.copy()
-        query[parameter] = signer.sign_object([goes_backwards, values])
+        query[parameter] = signer.sign_object([goes_backwards, _position(row, ordering)])
         return f"{request.path}?{query.urlencode()}"
 
     if not rows:
@@ -57,6 +59,28 @@ def paginate(
     if backwards:
         return Page(rows[::-1], previous_url=same_direction, next_url=other_direction)
     return Page(rows, previous_url=other_direction, next_url=same_direction)
+
+
+def stream_in_order(queryset: QuerySet, ordering: Sequence[str]) -> Iterator[Any]:
+    """Every row, for an export. `ordering` is as for `paginate`.
+
+    PostgreSQL computes all of a query's rows before it returns the first. Each query here asks for more
+    rows than the last, so a download starts at once, and still takes only a few queries.
+    """
+    rest = queryset = queryset.order_by(*ordering)
+    size = FIRST_STREAMED
+    while True:
+        count = 0
+        for row in rest[:size].iterator(CHUNK_SIZE):
+            count += 1
+            yield row
+        if count < size:
+            return
+        rest, size = queryset.filter(_after(ordering, _position(row, ordering))), 8 * size
+
+
+def _position(row: Any, ordering: Sequence[str]) -> list[str]:
+    return [str(attrgetter(name.lstrip("-").replace("__", "."))(row)) for name in ordering]
 
 
 def _reversed(name: str) -> str:
