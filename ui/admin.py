@@ -31,7 +31,7 @@ from tocsin.shared.text import printable
 from ui.conflicts import NOTHING_CHANGED, check_for_conflict, is_unchanged, keep_untouched_text
 from ui.filters import MAX_SEARCH_LENGTH
 from ui.forms import errors_on_form, find_row, set_choices
-from ui.pagination import paginate
+from ui.pagination import PAGE_SIZE, paginate
 
 
 class _CappedPaginator(Paginator):
@@ -40,6 +40,13 @@ class _CappedPaginator(Paginator):
     @cached_property
     def count(self) -> int:
         return self.object_list.order_by()[:10_000].count()  # type: ignore[attr-defined]
+
+    def page(self, number: Any) -> Any:
+        """Sorts only the ids, because sorting whole rows with their joins is slow without an index."""
+        page: Any = super().page(number)
+        ids = list(page.object_list.values_list("pk", flat=True))
+        page.object_list = self.object_list.filter(pk__in=ids)  # type: ignore[attr-defined]
+        return page
 
 
 class GatedAdmin(admin.ModelAdmin):
@@ -54,6 +61,7 @@ class GatedAdmin(admin.ModelAdmin):
 
     actions: Any = None
     change_form_template = "admin/ui/change_form.html"
+    list_per_page = PAGE_SIZE
     ordering: ClassVar[Any] = ("-pk",)
     paginator = _CappedPaginator
     show_facets = admin.ShowFacets.NEVER
