@@ -97,7 +97,9 @@ def _count(rows: QuerySet, columns: tuple[str, ...]) -> list[tuple[tuple[str, ..
 
 def _sources(user: AnyUser) -> list[_Source]:
     jobs, tables = visible(user, Job).filter(is_active=True), visible(user, Table)
-    job_tags = visible(user, JobTag).filter(_names_owner("tag__startswith"), job__is_active=True)
+    # A join would look up the job of every tag, and few jobs are inactive.
+    inactive = Job.objects.filter(is_active=False)
+    job_tags = visible(user, JobTag).filter(_names_owner("tag__startswith")).exclude(job__in=inactive)
     # dbt's tags are among its nodes' `owner_names`.
     table_tags = TableTag.objects.filter(_names_owner("name__istartswith"), origin=TableTag.Origin.PUSHED)
     nodes = Node.objects.exclude(table=None).exclude(owners="", owner_names="")
