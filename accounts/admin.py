@@ -4,8 +4,7 @@ from typing import Any
 
 from auditlog.models import LogEntry
 from django import forms
-from django.contrib import admin
-from django.contrib.admin.widgets import FilteredSelectMultiple
+from django.contrib import admin, messages
 from django.contrib.auth import update_session_auth_hash
 from django.contrib.auth.models import Group, Permission
 from django.contrib.auth.password_validation import validate_password
@@ -18,6 +17,7 @@ from django.utils.html import format_html
 from django.utils.text import capfirst
 
 from access.audit import field_changes
+from access.gate import scope_of
 from access.models import AccountSettings, AnyUser, Key, Team, User
 from access.roles import ROLES, no_privilege_escalation, role_of
 from accounts.effective_access import effective_access
@@ -28,6 +28,12 @@ from ui.templatetags.ui import when
 admin.site.register(AccountSettings, GatedAdmin)
 # Django's groups are called roles everywhere else in Tocsin.
 Group._meta.verbose_name, Group._meta.verbose_name_plural = "role", "roles"
+ROLE_SUMMARIES = {
+    "viewer": "reads, and subscribes to jobs",
+    "responder": "also responds to alerts, adds silences and drafts monitors",
+    "editor": "also publishes monitors, edits audiences and re-runs jobs",
+    "admin": "also manages integrations, warehouses, users and settings",
+}
 
 
 class NoEscalationAdmin(GatedAdmin):
@@ -42,20 +48,42 @@ class NoEscalationAdmin(GatedAdmin):
             obj.delete()
 
 
+class HolderAdmin(NoEscalationAdmin):
+    """For users and teams, which both hold roles and domains."""
+
+    def formfield_for_dbfield(self, db_field: Any, request: Any, **kwargs: Any) -> Any:
+        if db_field.name not in ("groups", "domains"):
+            return super().formfield_for_dbfield(db_field, request, **kwargs)
+        field = super().formfield_for_dbfield(
+            db_field, request, widget=forms.CheckboxSelectMultiple, **kwargs
+        )
+        # Django's pop-up for adding a row cannot add a checkbox.
+        field.widget.can_add_related = False
+        if db_field.name == "groups":
+            field.queryset, field.label_from_instance = field.queryset.order_by("pk"), _role_label
+        elif not field.queryset.exists():
+            field.help_text = "There are no domains yet. Add them on the Domains tab."
+        return field
+
+
+def _role_label(role: Group) -> str:
+    return f"{role.name}: {ROLE_SUMMARIES[role.name]}" if role.name in ROLE_SUMMARIES else role.name
+
+
 class UserForm(forms.ModelForm):
     new_password = forms.CharField(
         required=False,
         strip=False,
         widget=forms.PasswordInput({"autocomplete": "new-password"}),
         validators=[validate_password],
-        help_text="Leave it empty to keep the password. A new user without a password can set one with "
-        "“Forgot your password?”.",
+        help_text="Leave it empty to keep the password.",
     )
 
     class Meta:
-        labels = {"groups": "Roles"}
-        widgets = {"groups": FilteredSelectMultiple("roles", is_stacked=False)}
+        labels = {"groups": "Roles", "is_superuser": "Superuser"}
         help_texts = {
+            "username": "",
+            "is_superuser": "May do everything, and may change other superusers.",
             "groups": "Roles say what the user may do, and domains say where. Teams can add more of both.",
             "email": "Changing it signs the user out, and links that were mailed to them stop working.",
             "is_active": "Clearing this signs the user out and permanently revokes their keys.",
@@ -63,6 +91,12 @@ class UserForm(forms.ModelForm):
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
+        if self.instance._state.adding:
+            self.fields["email"].help_text = ""
+            self.fields["new_password"].help_text = (
+                "Tocsin sends no invitation. If it can send mail, you can leave this empty, "
+                "and ask the user to choose “Forgot your password?”."
+            )
         digest = salted_hmac("seen password", self.instance.password, algorithm="sha256").hexdigest()
         self.hidden_state = {"password": HiddenState(digest, "The password was changed.")}
 
@@ -72,16 +106,27 @@ class UserForm(forms.ModelForm):
         return super().save(commit)
 
 
+def _why_sees_nothing(user: User) -> str:
+    scope = scope_of(user)
+    if not user.is_active or user.is_superuser or scope.grants:
+        return ""
+    if not scope.permissions:
+        return "This user will see nothing. Give them a role, or add them to a team that has one."
+    if not (scope.all_domains or scope.domain_ids):
+        return "This user will see no jobs, tables or alerts. Give them a domain, or check “All domains”."
+    return ""
+
+
 @admin.register(User)
-class UserAdmin(NoEscalationAdmin):
+class UserAdmin(HolderAdmin):
+    explanation = "A user's roles say what they may do, and their domains say which jobs and tables they see."
     form = UserForm
     editable = (
-        "username", "email", "new_password", "first_name", "last_name", "is_active", "is_suspended", "groups",
-        "all_domains", "domains", "is_superuser", "phone", "slack_member_id",
+        "username", "email", "new_password", "groups", "all_domains", "domains", "first_name", "last_name",
+        "phone", "slack_member_id", "is_active", "is_suspended", "is_superuser",
     )  # fmt: skip
     exclude = ("password", "user_permissions", "folded_name", "security_stamp")
     change_form_template = "admin/accounts/user_form.html"
-    filter_horizontal = ("groups", "domains")
     list_display = ("username", "email", "role", "all_domains", "is_active", "last_login")
     list_filter = ("is_active", "all_domains")
     ordering = ("username",)
@@ -100,6 +145,11 @@ class UserAdmin(NoEscalationAdmin):
         super().store(request, obj, form)
         if obj == request.user:
             update_session_auth_hash(request, obj)
+        if warning := _why_sees_nothing(User.objects.get(pk=obj.pk)):
+            messages.warning(request, warning)
+
+    def get_changeform_initial_data(self, request: HttpRequest) -> dict[str, Any]:
+        return {"groups": Group.objects.filter(name=ROLES[0])}
 
     @admin.display(description="single sign-on")
     def single_sign_on(self, user: User) -> str:
@@ -123,9 +173,10 @@ class UserAdmin(NoEscalationAdmin):
 
 
 @admin.register(Team)
-class TeamAdmin(NoEscalationAdmin):
+class TeamAdmin(HolderAdmin):
+    explanation = "A team gives its roles and domains to each of its members."
     editable = tuple(field.name for field in [*Team._meta.fields, *Team._meta.many_to_many] if field.editable)
-    filter_horizontal = ("members", "groups", "domains")
+    filter_horizontal = ("members",)
     list_display = ("name", "all_domains")
     ordering = search_fields = ("name",)
 
@@ -134,6 +185,7 @@ class TeamAdmin(NoEscalationAdmin):
 class RoleAdmin(NoEscalationAdmin):
     """The built-in roles are read-only, because each upgrade gives them their permissions again."""
 
+    explanation = "A role is a set of permissions. The four built-in roles cannot be changed."
     editable = ("name", "permissions")
     filter_horizontal = ("permissions",)
     ordering = search_fields = ("name",)

@@ -53,6 +53,7 @@ class DomainForm(forms.ModelForm):
 
 @admin.register(Domain)
 class DomainAdmin(GatedAdmin):
+    explanation = "A domain is a set of jobs and tables. Give it to a user or a team to let them see those."
     form = DomainForm
     editable = ("name", "description", *DomainForm.declared_fields)
     can_add = can_delete = True

@@ -19,6 +19,7 @@ from django.http import Http404, HttpRequest, HttpResponse
 from django.shortcuts import redirect
 from django.template.response import TemplateResponse
 from django.urls import URLPattern, path
+from django.utils.text import capfirst
 
 from access.audit import FieldChange, field_changes, history_of, keep_history
 from access.deletion import describe_protected
@@ -56,12 +57,14 @@ class GatedAdmin(admin.ModelAdmin):
     can_add = False
     can_delete = False
     keeps_history = True
+    explanation = ""  # shown above the list
     # Set this if `str(row)` does not tell rows apart. Given a user and some rows, it returns names by id.
     names: Callable[[AnyUser, Sequence[Any]], dict[Any, str]] | None = None
 
     actions: Any = None
     change_form_template = "admin/ui/change_form.html"
     list_per_page = PAGE_SIZE
+    change_list_template = "admin/ui/change_list.html"
     ordering: ClassVar[Any] = ("-pk",)
     paginator = _CappedPaginator
     show_facets = admin.ShowFacets.NEVER
@@ -146,6 +149,7 @@ class GatedAdmin(admin.ModelAdmin):
 
     def get_changelist_instance(self, request: HttpRequest) -> Any:
         page = super().get_changelist_instance(request)
+        page.title = capfirst(self.opts.verbose_name_plural)
         for column in page.list_display:
             if hasattr(column, "load"):
                 column.load(request.user, page.result_list)
@@ -456,6 +460,7 @@ class _NamedAutocomplete(AutocompleteJsonView):
 for _library in ("allauth.account", "allauth.socialaccount", "auditlog", "django.contrib.auth", "django_q"):
     import_module(f"{_library}.admin")
 admin.site.unregister(list(admin.site._registry))
-admin.site.site_header = admin.site.site_title = "Tocsin admin"
-admin.site.index_title = "People, access and records"
+admin.site.index_title = "All records"
+admin.site.index_template = "admin/ui/index.html"
+admin.site.enable_nav_sidebar = False
 admin.site.autocomplete_view = _NamedAutocomplete.as_view(admin_site=admin.site)  # type: ignore[method-assign, assignment]

@@ -59,6 +59,17 @@ def test_an_admin_sets_up_a_domain_and_a_user_and_sees_what_they_see(api, etl, a
     assert "tagged" in admin_client.get(f"/admin/access/user/{dana.pk}/access/").text
 
 
+def test_saving_a_user_who_would_see_nothing_says_what_they_lack(admin_client):
+    def warnings(name, **values):
+        page = submit(admin_client, "/admin/access/user/add/", username=name, **values)
+        return [str(own) for own in page.context["messages"] if own.level_tag == "warning"]
+
+    assert "Give them a domain" in warnings("no-domain")[0]
+    assert "Give them a role" in warnings("no-role", groups=[], all_domains="on")[0]
+    assert warnings("viewer", all_domains="on") == []
+    assert User.objects.get(username="viewer").groups.get().name == "viewer"
+
+
 def test_a_custom_role_has_exactly_its_permissions(api, etl, admin_client):
     api.push_job(etl, "orders")
     api.monitor(etl)
@@ -202,7 +213,7 @@ def test_a_refusal_is_a_page_of_the_admin_that_says_why(api, etl, admin_client, 
         (local, "/admin/access/team/add/", "Only a user with all domains can add teams"),
     ]:
         reply = client.post(url, {"post": "yes"})
-        assert (reply.status_code, reason in reply.text, "Tocsin admin" in reply.text) == (403, True, True)
+        assert (reply.status_code, reason in reply.text, "All records" in reply.text) == (403, True, True)
 
 
 def test_a_refused_save_keeps_the_form_and_its_input(admin_client, admin_user):

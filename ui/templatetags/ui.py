@@ -242,7 +242,7 @@ def _time_element(time: datetime, text: str) -> str:
 class Link(NamedTuple):
     label: str
     path: str
-    icon: str
+    icon: str = ""
     permission: str = ""
 
 
@@ -261,7 +261,7 @@ SET_UP = [
     Link("Audiences", "/audiences/", "users", "audiences.view_audience"),
     Link("Owners", "/owners/", "users-group", "jobs.view_job"),
     Link("Settings", "/settings/guide/", "settings", "access.change_accountsettings"),
-    Link("Users and admin", "/admin/", "lock", "access.administer_user"),
+    Link("Users and admin", "/admin/access/user/", "lock", "access.administer_user"),
 ]
 PERSONAL = [
     Link("Profile and keys", "/profile/", "key"),
@@ -276,6 +276,7 @@ LISTED_UNDER = {
     "/storms/": "/alerts/",
     "/queries/": "/tables/",
     "/settings/": "/settings/guide/",
+    "/admin/": "/admin/access/user/",
 }
 
 
@@ -285,9 +286,27 @@ def navigation(context: template.RequestContext) -> dict[str, Any]:
     section = "/".join(path.split("/")[:2]).rstrip("/") + "/"
     sections = [("", DAILY), ("Set-up", SET_UP), (f"You: {user.get_username()}", PERSONAL)]
     return {
-        "sections": [
-            (heading, [link for link in links if not link.permission or user.has_perm(link.permission)])
-            for heading, links in sections
-        ],
+        "sections": [(heading, _allowed(user, links)) for heading, links in sections],
         "current": LISTED_UNDER.get(section, section),
     }
+
+
+ADMIN_TABS = [
+    Link("Users", "/admin/access/user/", permission="access.view_user"),
+    Link("Teams", "/admin/access/team/", permission="access.view_team"),
+    Link("Roles", "/admin/auth/group/", permission="auth.view_group"),
+    Link("Domains", "/admin/access/domain/", permission="access.view_domain"),
+    Link("Keys", "/admin/access/key/", permission="access.view_key"),
+    Link("History", "/admin/auditlog/logentry/", permission="auditlog.view_logentry"),
+    Link("All records", "/admin/"),
+]
+
+
+@register.inclusion_tag("admin/ui/tabs.html", takes_context=True)
+def admin_tabs(context: template.RequestContext) -> dict[str, Any]:
+    tabs = _allowed(context["user"], ADMIN_TABS)
+    return {"tabs": tabs, "current": next(tab for tab in tabs if context.request.path.startswith(tab.path))}
+
+
+def _allowed(user: Any, links: list[Link]) -> list[Link]:
+    return [link for link in links if not link.permission or user.has_perm(link.permission)]
