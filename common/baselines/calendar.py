@@ -71,7 +71,12 @@ def countries() -> dict[str, str]:
     """The name of each country whose holidays are known, by its two-letter code."""
     from holidays.registry import COUNTRIES
 
-    names = {code: re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name) for name, code, *_ in COUNTRIES.values()}
+    # The library has only the names of its classes, such as DRCongo and TrinidadAndTobago.
+    words = re.compile(r"(?<=[a-z])(?<!Mc)(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])")
+    names = {
+        code: re.sub(r" (And|Of|The)(?= )", lambda word: word[0].lower(), words.sub(" ", name))
+        for name, code, *_ in COUNTRIES.values()
+    }
     return dict(sorted(names.items(), key=lambda item: item[1]))
 
 

@@ -20,8 +20,8 @@ from lineage.names import TableName
 from lineage.warehouses.catalogue import Catalogue, Count, ListedTable, Load, Parts, Selection
 from tocsin.shared.text import clean_error
 
-_TIMEOUT_HELP = "In seconds. A slower query counts as “could not measure”."
-Timeout = Annotated[int, Field(ge=1, le=600, title="Query timeout", description=_TIMEOUT_HELP)]
+_TIMEOUT_HELP = "A slower query counts as “could not measure”."
+Timeout = Annotated[int, Field(ge=1, le=600, title="Query timeout (seconds)", description=_TIMEOUT_HELP)]
 WantedTables = Collection[Parts]
 # Tables up to this size are counted many to a query.
 SMALL_TABLE_BYTES, TABLES_PER_COUNT = 8 * 2**20, 100
