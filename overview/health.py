@@ -36,7 +36,7 @@ from common.db.locks import sqlite_write_lock
 from jobs.models import Integration
 from monitors.models import ScheduledRule
 from pipeline import heartbeats
-from pipeline.inbox import is_backlogged
+from pipeline.backlog import current_refusals
 from pipeline.models import Entry, Pulse, Queue
 from pipeline.workers import STALL_SECONDS
 
@@ -110,7 +110,7 @@ def send_heartbeat() -> None:
 
 @login_not_required
 def healthz(request: HttpRequest) -> HttpResponse:
-    return _answer(lambda: why_not_storing() or ("The inbox is full." if is_backlogged() else ""))
+    return _answer(lambda: why_not_storing() or ("The inbox is full." if current_refusals().everyone else ""))
 
 
 @login_not_required

@@ -6,10 +6,11 @@ into alerts and fills the outbox. A second worker takes the slow queue, one entr
 
 from dataclasses import replace
 from datetime import timedelta
+from functools import partial
 from typing import cast
 from uuid import UUID
 
-from django.db import connection
+from django.db import transaction
 from django.db.models import Q
 
 from access.config_cache import cached_config
@@ -28,29 +29,24 @@ from pipeline.checks import date_repeated_checks
 from pipeline.inbox import ENTRY_KINDS
 from pipeline.lineage import queue_batch_lineage
 from pipeline.models import Entry, Queue
+from pipeline.turns import Turns
 
-# A larger batch costs less for each event. But on SQLite, intake waits while a batch is written.
-MAX_WEIGHT = {"sqlite": 1500, "postgresql": 5000}
 MAX_SALVAGE_TRIES = 60
+LAST_PUSH_STEP = timedelta(seconds=10)
 
 Integrations = dict[UUID | None, Integration]
+_turns = Turns()
 
 
-def drain_once() -> int:
-    """Processes one batch of the fast queue, and returns the number of its entries."""
+def drain_once(is_paced: bool = False) -> int:
+    """Processes the next batches of the fast queue, two at most, and returns the number of their entries.
+
+    A running server passes `is_paced`, which keeps each batch short.
+    """
     if not Entry.objects.filter(lane=Queue.FAST).exists():
         return 0
     with session_lock("drain"):
-        entries = inbox.take(Queue.FAST, MAX_WEIGHT[connection.vendor])
-        with inbox.attempt(entries):
-            integrations = _integrations()
-            # The entries of a deleted integration are deleted, like the rest of its data.
-            deleted = {entry.source_id for entry in entries if entry.source_id} - integrations.keys()
-            if deleted:
-                Entry.objects.filter(source_id__in=deleted, pk__in=[entry.pk for entry in entries]).delete()
-            if live := [entry for entry in entries if entry.source_id not in deleted]:
-                _process(live, integrations)
-    return len(entries)
+        return sum(map(_process_batch, _turns.next_batches(is_paced)))
 
 
 def process_slow_entry() -> bool:
@@ -65,6 +61,18 @@ def process_slow_entry() -> bool:
                 kind.work(entry, kind.payload.model_validate_json(bytes(entry.body)))
                 entry.delete()
     return True
+
+
+def _process_batch(entries: list[Entry]) -> int:
+    with inbox.attempt(entries):
+        integrations = _integrations()
+        # The entries of a deleted integration are deleted, like the rest of its data.
+        deleted = {entry.source_id for entry in entries if entry.source_id} - integrations.keys()
+        if deleted:
+            Entry.objects.filter(source_id__in=deleted, pk__in=[entry.pk for entry in entries]).delete()
+        if live := [entry for entry in entries if entry.source_id not in deleted]:
+            _process(live, integrations)
+    return len(entries)
 
 
 def _process(entries: list[Entry], integrations: Integrations) -> None:
@@ -122,17 +130,18 @@ def _commit(payloads: Payloads, arrivals: list[Arrival]) -> None:
         batch = Batch(payloads, changes, process_changes(changes, queue_batch_lineage(changes)))
         for hook in BATCH_HOOKS:
             hook(batch)
-        _update_last_push([entry for entry, _, _ in payloads])
+        _update_last_push(payloads)
         Entry.objects.filter(pk__in=[entry.pk for entry, _, _ in payloads]).delete()
 
 
-def _update_last_push(entries: list[Entry]) -> None:
-    if pushed := [entry for entry in entries if entry.route == "push"]:
-        at = pushed[-1].received_at
-        stale = Q(last_push_at=None) | Q(last_push_at__lt=at - timedelta(seconds=10))
-        Integration.objects.filter(
-            stale, pk__in={entry.source_id for entry in pushed if entry.source_id}
-        ).update(last_push_at=at)
+def _update_last_push(payloads: Payloads) -> None:
+    """Makes one query for each integration, at most once in `LAST_PUSH_STEP`."""
+    latest = {integration: entry.received_at for entry, integration, _ in payloads if entry.route == "push"}
+    for integration, at in latest.items():
+        if not integration.last_push_at or integration.last_push_at < at - LAST_PUSH_STEP:
+            is_older = Q(last_push_at=None) | Q(last_push_at__lt=at)
+            Integration.objects.filter(is_older, pk=integration.pk).update(last_push_at=at)
+            transaction.on_commit(partial(setattr, integration, "last_push_at", at))
 
 
 @cached_config

@@ -2,7 +2,6 @@
 
 import logging
 import threading
-import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager, suppress
@@ -10,7 +9,6 @@ from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 from uuid import UUID
 
-from django.conf import settings
 from django.db import connection
 from django.db.models import F, QuerySet
 from django.utils import timezone
@@ -52,7 +50,6 @@ ENTRY_KINDS: dict[str, EntryKind] = {}
 # A kind, the id of its integration or warehouse, the body and the transport.
 NewEntry = tuple[EntryKind, UUID | None, bytes, str]
 Row = TypeVar("Row")
-_last_backlog_check = (0.0, False)
 
 
 def register_kind(
@@ -101,18 +98,11 @@ def _insert(entries: list[NewEntry]) -> None:
         wake(worker)
 
 
-def is_backlogged() -> bool:
-    """Whether the inbox holds more than TOCSIN_MAX_BACKLOG entries. Looked up once a second."""
-    global _last_backlog_check
-    if time.monotonic() - _last_backlog_check[0] > 1:
-        waiting = Entry.objects.filter(lane__in=[Queue.FAST, Queue.SLOW]).values("pk")
-        _last_backlog_check = (time.monotonic(), waiting[settings.TOCSIN_MAX_BACKLOG :].exists())
-    return _last_backlog_check[1]
-
-
-def take(queue: Queue, max_weight: int) -> list[Entry]:
+def take(queue: Queue, max_weight: int, sources: list[UUID] | None = None) -> list[Entry]:
     """Returns the oldest entries, and counts a try for each. After each crash, the batch is smaller."""
     waiting = Entry.objects.filter(lane=queue).order_by("pk")
+    if sources:
+        waiting = waiting.filter(source_id__in=sources)
     ids: list[int] = []
     total, room = 0, max_weight
     for pk, weight, tries in waiting.values_list("pk", "weight", "tries")[:max_weight]:
@@ -124,7 +114,7 @@ def take(queue: Queue, max_weight: int) -> list[Entry]:
             break
         ids.append(pk)
         total += weight
-    taken = waiting.filter(pk__in=ids)
+    taken = Entry.objects.filter(pk__in=ids).order_by("pk")
     with sqlite_write_lock():
         taken.update(tries=F("tries") + 1)
     return list(taken)

@@ -40,7 +40,7 @@ class Entry(models.Model):
     class Meta:
         verbose_name = "inbox entry"
         verbose_name_plural = "inbox entries"
-        indexes = [models.Index(fields=["lane", "id"])]
+        indexes = [models.Index(fields=["lane", "id"]), models.Index(fields=["lane", "source_id", "id"])]
 
     def __str__(self) -> str:
         return f"{self.kind} entry {self.pk}"

@@ -37,7 +37,7 @@ def _process_entry(entry: Entry, queries: ScrubbedQueries) -> None:
 
     # The jobs that the tags name may have been pushed just before the queries.
     while Entry.objects.filter(lane=Queue.FAST, pk__lt=entry.pk).exists():
-        drain_once()
+        drain_once(is_paced=True)
     if warehouse := entry.source_id and Warehouse.objects.filter(pk=entry.source_id).first():
         batch = QueryBatch(warehouse, queries, entry.received_at, is_pushed=entry.route == "push")
         if queries.listing is None and (names := batch.names_to_list()):

@@ -28,7 +28,7 @@ TASK_SECONDS = 60
 # Each batch has a fixed cost. So the larger a batch was, the longer the drain lets the next one grow.
 SECONDS_PER_ENTRY, LONGEST_BATCH_PERIOD = 0.01, 0.15
 # Lets SQLite's other writers in between two batches, even when there is a backlog.
-SHORTEST_PAUSE = 0.02
+SHORTEST_PAUSE = {"sqlite": 0.02, "postgresql": 0}
 
 # Memory that is shared with the supervisor. It has no locks, because a killed process could leave one held.
 stopping = RawValue("b", 0)
@@ -83,10 +83,10 @@ def has_stalled(name: str) -> bool:
 
 def _drain_step() -> bool:
     started = time.monotonic()
-    count = drain_once()
+    count = drain_once(is_paced=True)
     if count > 1:
         next_start = started + min(count * SECONDS_PER_ENTRY, LONGEST_BATCH_PERIOD)
-        time.sleep(max(next_start - time.monotonic(), SHORTEST_PAUSE))
+        time.sleep(max(next_start - time.monotonic(), SHORTEST_PAUSE[connection.vendor]))
     return count > 0
 
 

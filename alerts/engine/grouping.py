@@ -159,7 +159,7 @@ def _add_failure(
         failure.verdicts[policy.monitor_id] = "silenced" if is_silenced else verdict
 
     for link in links.values():
-        link.alert.last_failure_at = now
+        link.alert.last_failure_at = max(link.alert.last_failure_at, now)
         if not incoming.linked_alert_ids or link.alert.pk not in incoming.linked_alert_ids:
             link.alert.failure_count += link.is_counted
             open_alerts.links.append(link)

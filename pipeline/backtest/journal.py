@@ -60,10 +60,12 @@ def write_journal(batch: "Batch") -> None:
             if run is None and (source := silent_source(change)):
                 event = (*event, *source)
             pages[job.integration_id, at if is_history else None].append(event)
+    # Not the batch's first arrival, which may be from the end of another integration's backlog.
+    first_arrivals = {change.job.integration_id: change.arrival.at for change in reversed(batch.changes)}
     JournalPage.objects.bulk_create(
         JournalPage(
             integration_id=integration_id,
-            at=happened_at or batch.changes[0].arrival.at,
+            at=happened_at or first_arrivals[integration_id],
             is_history=bool(happened_at),
             beats=to_json(events).decode(),
         )

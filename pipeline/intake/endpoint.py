@@ -27,7 +27,7 @@ from common.validation import describe_errors, errors_with_paths
 from jobs.models import Integration, Job
 from jobs.sources import TRAITS, Custom, DbtCore
 from lineage.models import Warehouse
-from pipeline.inbox import is_backlogged
+from pipeline.backlog import current_refusals
 from tocsin.shared.text import printable
 
 logger = logging.getLogger(__name__)
@@ -57,12 +57,13 @@ class Pusher:
     integrations: dict[UUID, str]
     warehouses: dict[UUID, str]
     job: str = ""  # the job's name, which the client commands send to help choose the integration
+    refused: frozenset[UUID] = frozenset()  # those that have filled the inbox
 
     def integration(self, named: UUID | None, family: str = "") -> UUID:
         """The named integration or, if none is named, the key's only one. See `Traits.family`."""
         is_ambiguous = self.job and not named and len(self.integrations) > 1
         allowed = self._likely_integrations(family) if is_ambiguous else self.integrations
-        return _choose(allowed, named, family, "integration")
+        return self._unless_refused(_choose(allowed, named, family, "integration"))
 
     def _likely_integrations(self, family: str) -> dict[UUID, str]:
         """Prefers integrations that have the job already, and then the usual type for the client command."""
@@ -75,7 +76,12 @@ class Pusher:
         return {pk: self.integrations[pk] for pk in ids} or self.integrations
 
     def warehouse(self, named: UUID | None) -> UUID:
-        return _choose(self.warehouses, named, "", "warehouse")
+        return self._unless_refused(_choose(self.warehouses, named, "", "warehouse"))
+
+    def _unless_refused(self, source: UUID) -> UUID:
+        if source in self.refused:
+            raise _inbox_full()
+        return source
 
 
 def intake(view: View) -> View:
@@ -104,16 +110,19 @@ def too_large(limit: int) -> Rejected:
 
 
 def authenticate(request: HttpRequest, *, retries: bool = True) -> Pusher:
-    """Checks the key. While the inbox is full, it also rejects a sender that `retries`."""
+    """Checks the key. A sender that `retries` may also be rejected because the inbox is full."""
     query: Any = request.GET if request.META.get("QUERY_STRING") else {}
     name, job = query.get("integration", ""), query.get("job", "")
     pusher = _pusher(presented_credential(request.META)[:200], printable(name)[:200])
     if pusher is None:
         detail = "The key is missing, wrong or revoked, or its user is suspended."
         raise Rejected(401, detail, {"WWW-Authenticate": "Bearer"})
-    # OpenLineage's client retries after 503, but not after 429.
-    if retries and is_backlogged():
-        raise Rejected(503, "Tocsin is behind on its inbox. Send this again.", {"Retry-After": "10"})
+    if retries and any(refusals := current_refusals()):
+        # Most keys reach one source, and are refused before their body is parsed.
+        reached = {*pusher.integrations, *pusher.warehouses}
+        if refusals.everyone or (reached and reached <= refusals.sources):
+            raise _inbox_full()
+        pusher = replace(pusher, refused=refusals.sources)
     return replace(pusher, job=printable(job)) if job else pusher
 
 
@@ -150,6 +159,11 @@ def accepted(warnings: Sequence[str] = ()) -> HttpResponse:
     if warnings:
         return JsonResponse({"invocation_id": new_id(), "warnings": warnings}, status=202)
     return HttpResponse(f'{{"invocation_id": "{new_id()}"}}', status=202, content_type="application/json")
+
+
+def _inbox_full() -> Rejected:
+    # OpenLineage's client retries after 503, but not after 429.
+    return Rejected(503, "Tocsin is behind on its inbox. Send this again.", {"Retry-After": "10"})
 
 
 def _call_with_retries(view: View, request: HttpRequest, arguments: dict[str, Any]) -> HttpResponse:

@@ -76,7 +76,7 @@ def test_an_owner_gets_the_first_result_then_nothing_then_one_list(api, dbt, mix
 def test_a_result_just_before_the_end_is_two_mails_in_order(
     api, dbt, mixed, mailoutbox, monkeypatch, batch_weight
 ):
-    monkeypatch.setattr("pipeline.drain.MAX_WEIGHT", dict.fromkeys(["sqlite", "postgresql"], batch_weight))
+    monkeypatch.setattr("pipeline.turns.MAX_WEIGHT", dict.fromkeys(["sqlite", "postgresql"], batch_weight))
     api.patch("settings/", model_notifications=["warning"])
     api.expect(202, "POST", PROGRESS, progress(mixed, "segment_is_known"), key=dbt["key"])
     with time_machine.travel(timezone.now(), tick=False) as clock:

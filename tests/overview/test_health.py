@@ -6,7 +6,8 @@ from unittest.mock import Mock
 import pytest
 
 from overview.health import send_heartbeat, stalled_workers
-from pipeline import cluster_progress, heartbeats, inbox, workers
+from pipeline import backlog, cluster_progress, heartbeats, inbox, workers
+from pipeline.lineage import EXPIRY
 from pipeline.models import Entry
 from tests.support.driver import run_event
 from tests.support.samples import SAMPLES, read_json
@@ -45,7 +46,7 @@ def readiness(client):
 
 
 def test_a_worker_that_loops_on_an_error_has_no_heartbeat(db, monkeypatch):
-    def step():
+    def step(is_paced):
         workers.stopping.value = 1
         raise RuntimeError("Broken")
 
@@ -159,14 +160,21 @@ def test_metrics_need_an_admins_key(api, etl, client):
     assert api.user("editor", all_domains=True).request("GET", "/metrics").status_code == 403
 
 
-def test_a_full_inbox_asks_senders_to_come_back(api, etl, settings, monkeypatch):
-    def post():
-        monkeypatch.setattr(inbox, "_last_backlog_check", (0.0, False))
-        return api.request("POST", "/ingest/v1/etl/runs", {"events": [run_event("load")]}, key=etl["key"])
+def test_a_full_inbox_asks_those_who_filled_it_to_come_back(api, etl, settings, monkeypatch):
+    def post(integration=etl, key=None):
+        monkeypatch.setattr(backlog, "_last_check", (0.0, backlog.Refusals()))
+        body = {"events": [run_event("load")], "resource": {"uuid": integration["id"]}}
+        return api.request("POST", "/ingest/v1/etl/runs", body, key=key or integration["key"])
 
     settings.TOCSIN_MAX_BACKLOG = 1
     assert [post().status_code for _ in range(3)] == [202, 202, 503]
     assert post()["Retry-After"] == "10"
+    assert post(key=api.key).status_code == 503
+    assert post(api.integration()).status_code == post(api.integration(), api.key).status_code == 202
+    assert api.request("GET", "/healthz").status_code == 200
+    # Pushed lineage belongs to no integration.
+    inbox.accept_all([(EXPIRY, None, b"{}", "push")] * 2)
+    assert post(api.integration()).status_code == 503
     assert api.request("GET", "/healthz").json() == {"status": "The inbox is full."}
     callback = read_json(SAMPLES / "montecarlo" / "airflow-task-failed.json")
     assert (
