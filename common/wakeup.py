@@ -1,7 +1,7 @@
 """Wakes a sleeping worker as soon as it has work.
 
-A worker on this machine is woken through a named pipe. PostgreSQL's NOTIFY is used only when the worker
-is on another machine, because NOTIFY makes all commits queue behind one lock. A lost wakeup only delays
+A worker on this machine is woken through a named pipe. PostgreSQL's NOTIFY is used only to reach
+other machines, because NOTIFY makes all commits queue behind one lock. A lost wakeup only delays
 the work: a worker also looks for work each time that its wait ends.
 """
 
@@ -20,13 +20,17 @@ def wake(worker: str) -> None:
     transaction.on_commit(lambda: wake_now(worker))
 
 
+def wake_everywhere(worker: str) -> None:
+    """The same on every machine, for work that they should share."""
+    wake(worker)
+    transaction.on_commit(lambda: _notify(worker))
+
+
 def wake_now(worker: str) -> None:
     try:
         pipe = os.open(_pipe_path(worker), os.O_WRONLY | os.O_NONBLOCK)
     except OSError:  # No process on this machine reads the pipe.
-        if connection.vendor == "postgresql":
-            with suppress(DatabaseError), connection.cursor() as cursor:
-                cursor.execute(f"NOTIFY tocsin_{worker}")
+        _notify(worker)
         return
     with suppress(OSError):
         os.write(pipe, b".")
@@ -68,6 +72,12 @@ class Wakeup:
                 list(database.notifies(timeout=0))
                 # A server that ends the session first sends a message. Only a second read raises the error.
                 database.pgconn.consume_input()
+
+
+def _notify(worker: str) -> None:
+    if connection.vendor == "postgresql":
+        with suppress(DatabaseError), connection.cursor() as cursor:
+            cursor.execute(f"NOTIFY tocsin_{worker}")
 
 
 def _pipe_path(worker: str) -> str:

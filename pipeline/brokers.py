@@ -5,13 +5,14 @@ import time
 from functools import cached_property
 from multiprocessing import SimpleQueue
 
+from django.conf import settings
 from django.db import connection
 from django_q.brokers import Broker
 from django_q.brokers.orm import ORM
 from django_q.tasks import async_task
 
 from common.db.connections import OUTAGE_ERRORS
-from common.wakeup import Wakeup, wake
+from common.wakeup import Wakeup, wake_everywhere, wake_now
 from pipeline.cluster_progress import PROGRESS
 from pipeline.workers import run_drain, run_slow_queue
 
@@ -21,15 +22,19 @@ logger = logging.getLogger(__name__)
 class DatabaseBroker(ORM):
     """Keeps tasks in the database. While there are none, it blocks until it is woken, or for a second."""
 
+    # The tasks that this cluster has taken. A task's row is deleted when the task ends.
+    _taken: tuple[int, ...] = ()
+
     def enqueue(self, task: str) -> int:
         task_id = super().enqueue(task)
-        wake(self.list_key)
+        wake_everywhere(self.list_key)
         return task_id
 
     def dequeue(self) -> list[tuple[int, str]] | None:
         PROGRESS[self.list_key].note_asked()
         try:
-            if tasks := super().dequeue():
+            if self._has_free_worker() and (tasks := self._take()):
+                self._taken += tuple(task_id for task_id, _ in tasks)
                 PROGRESS[self.list_key].note_taken()
                 return tasks
             self._wakeup.wait(1)
@@ -45,10 +50,24 @@ class DatabaseBroker(ORM):
         while True:
             try:
                 super().acknowledge(task_id)
+                wake_now(self.list_key)
                 return
             except OUTAGE_ERRORS:
                 connection.close()
                 time.sleep(1)
+
+    def _take(self) -> list[tuple[int, str]] | None:
+        """An empty list means that another machine was faster, and there may be more tasks."""
+        while (tasks := super().dequeue()) == []:
+            pass
+        return tasks
+
+    def _has_free_worker(self) -> bool:
+        """django-q2 would take two more tasks, which then wait here although another machine is idle."""
+        workers = settings.Q_CLUSTER["ALT_CLUSTERS"].get(self.list_key, settings.Q_CLUSTER)["workers"]
+        if len(self._taken) >= workers:
+            self._taken = tuple(self.get_connection().filter(pk__in=self._taken).values_list("pk", flat=True))
+        return len(self._taken) < workers
 
     @cached_property
     def _wakeup(self) -> Wakeup:

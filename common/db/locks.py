@@ -20,6 +20,8 @@ from django.utils import timezone
 
 # All code that writes runs, failures or alerts holds the transaction lock with this name.
 ALERTS_LOCK = "alerts"
+# Each `tocsin worker` or `tocsin serve` holds the shared lock with this name once.
+MACHINES_LOCK = "machines"
 
 
 @contextmanager
@@ -54,6 +56,25 @@ def session_lock(name: str) -> Iterator[None]:
         # If the connection was lost, the server has released the lock already.
         with suppress(Error):
             _advisory("pg_advisory_unlock", name)
+
+
+def hold_shared_lock(name: str) -> None:
+    """Holds the lock until the connection ends, only so that `count_holders` counts this process."""
+    if connection.vendor == "postgresql":
+        _advisory("pg_advisory_lock_shared", name)
+
+
+def count_holders(name: str) -> int:
+    """0 on SQLite."""
+    if connection.vendor != "postgresql":
+        return 0
+    with connection.cursor() as cursor:
+        cursor.execute(
+            "SELECT count(*) FROM pg_locks JOIN pg_database ON oid = database "
+            "WHERE locktype = 'advisory' AND objid::bigint = %s AND datname = current_database()",
+            [crc32(name.encode())],
+        )
+        return cursor.fetchone()[0]
 
 
 def sqlite_write_lock() -> AbstractContextManager[None]:

@@ -17,7 +17,7 @@ from django_q.brokers import Broker, get_broker
 from django_q.tasks import async_task
 
 from access.config_cache import cached_config
-from common.db.locks import Lease, claim_due, file_lock
+from common.db.locks import MACHINES_LOCK, Lease, claim_due, count_holders, file_lock
 from jobs.collection import (
     CLUSTER,
     new_fetch_request,
@@ -42,7 +42,7 @@ RETRY_SECONDS = (1, 3, 10, 30, 60, 120, 300)
 LEASE = timedelta(minutes=3)
 # Shorter, because new requests for the integration's single runs wait for it too.
 SINGLE_RUNS_LEASE = timedelta(minutes=1)
-# Full collections can take many minutes, so they leave this many workers free for single runs.
+# Full collections can take many minutes, so they leave this many workers a machine free for single runs.
 RESERVED_WORKERS = 2
 
 
@@ -57,7 +57,8 @@ def queue_due_fetch_requests() -> None:
         )
     if full := {integration_id for integration_id, target in due if not target}:
         collecting = states.filter(busy_until__gt=timezone.now()).count()
-        room = max(settings.TOCSIN_COLLECTION_WORKERS - RESERVED_WORKERS - collecting, 0)
+        machines = max(count_holders(MACHINES_LOCK), 1)
+        room = max(machines * (settings.TOCSIN_COLLECTION_WORKERS - RESERVED_WORKERS) - collecting, 0)
         claim_due(states.filter(integration__in=full), "busy_until", LEASE, on_claim=_queue_task, limit=room)
 
 

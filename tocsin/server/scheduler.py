@@ -23,6 +23,7 @@ from alerts.timers import review_deletions, review_edits, send_due_notifications
 from audiences.outbox.deliveries import reschedule_after_clock_change
 from audiences.outbox.sender import poll_delivery_status
 from audiences.system_notices import notify_of_failed_deliveries
+from common.db.locks import MACHINES_LOCK, hold_shared_lock
 from lineage.discovery import queue_due_discoveries
 from monitors.warnings import review_monitors
 from overview.health import send_heartbeat
@@ -127,6 +128,7 @@ class Scheduler:
 
     def step(self) -> bool:
         """Never waits for a periodic task, so a slow one cannot delay a reminder or an escalation."""
+        hold_shared_lock(MACHINES_LOCK)
         now = time.monotonic()
         for task in self.tasks:
             if self._is_due(task, now):
