@@ -17,6 +17,7 @@ from alerts.retries import RetryWaits
 from alerts.routing import OwnerRouter
 from alerts.store import FAILURE_DETAILS, AlertStore, find_open_alerts
 from common.db.bulk import fetch, fetch_by_id, make
+from common.db.compiled import compile_exists
 from jobs.conditions import LEARNED_CONDITIONS, Condition
 from jobs.events import ProblemEvent
 from jobs.failures import DetectedFailure, has_timed_out
@@ -29,6 +30,8 @@ from monitors.kinds.job.matching import MATCHED
 FAILURES_PER_INSERT = 1000
 # Up to this many open alerts, loading them all is faster than searching for the nearby ones.
 FEW_ALERTS = 50
+
+_any_alert_is_linkable = compile_exists(Alert.objects.filter(is_linkable=True, joining_key__isnull=False))
 
 
 def process_changes(changes: list[JobChange], graph: GraphReader) -> list[Failure]:
@@ -143,8 +146,7 @@ def _may_link(matched: Sequence[IncomingFailure], graph: GraphReader) -> bool:
     """Whether a failure could be a cause or an effect. Most batches end here, after one query."""
     for item in matched:
         item.is_linkable = item.is_linkable or root_cause.may_have_cause(item)
-    linkable = Alert.objects.filter(is_linkable=True, joining_key__isnull=False)
-    return bool(matched) and (any(item.is_linkable for item in matched) or linkable.exists())
+    return bool(matched) and (any(item.is_linkable for item in matched) or _any_alert_is_linkable())
 
 
 def _find_nearby_alerts(failures: Sequence[Failure], graph: GraphReader) -> list[Alert]:

@@ -5,13 +5,17 @@ from collections.abc import Sequence
 from alerts.engine.grouping import OriginEvent
 from alerts.engine.state import ActiveFailure
 from alerts.models import Alert
+from common.db.compiled import compile_exists
 from jobs.ingest import JobChange
 from jobs.parents import find_retried_tasks, is_among, names_of_ended
 from jobs.statuses import RUN_FAILED, SUCCEEDED
 
+_MAY_WAIT = Alert.objects.filter(holds_update=True, is_linkable=True).exclude(joining_key=None)
+_any_may_wait = compile_exists(_MAY_WAIT)
+
 
 class RetryWaits:
-    """The waits that one batch starts and ends. It makes one query unless a run with a parent has failed."""
+    """The waits that one batch starts and ends. One query, unless a run with a parent has failed."""
 
     def __init__(self, changes: Sequence[JobChange], events: Sequence[OriginEvent]) -> None:
         """Also sets `awaited_task` on the events' failures."""
@@ -30,10 +34,7 @@ class RetryWaits:
                     incoming.awaited_task = incoming.failure.awaited_task = task.name
         # Such a failure still waits for the end of the batch, which may have the retry's success.
         self._ended_tasks.update(task.name for task in tasks.values() if task.has_ended)
-        self.alerts = list(
-            Alert.objects.filter(holds_update=True, is_linkable=True).exclude(joining_key=None)
-        )
-        self.alerts = [alert for alert in self.alerts if _waits(alert)]
+        self.alerts = [alert for alert in _MAY_WAIT.all() if _waits(alert)] if _any_may_wait() else []
         if self.alerts or tasks:
             self._find_ends(changes)
             self.alerts = [alert for alert in self.alerts if any(map(self.is_over, _waits(alert)))]

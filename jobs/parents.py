@@ -60,7 +60,9 @@ def usual_starters(job_ids: Collection[UUID]) -> dict[UUID, UUID]:
 def find_retried_tasks(runs: Collection[Run]) -> dict[UUID, RetriedTask]:
     """By run id. A run's own word counts first, and then that of the task's events."""
     runs = [run for run in runs if run.parent_will_retry is not False]
-    parents = parents_of([run.pk for run in runs]) if runs else {}
+    if not runs:
+        return {}
+    parents = parents_of([run.pk for run in runs])
     latest, steps = _load_attempts(parents.values())
     found = {}
     for run in runs:

@@ -16,6 +16,7 @@ from django.db.models import Q
 from access.config_cache import cached_config
 from alerts.ingest import process_changes
 from common.db.bulk import pipelined_inserts
+from common.db.compiled import compile_exists
 from common.db.connections import is_outage
 from common.db.locks import ALERTS_LOCK, session_lock, transaction_lock
 from jobs.events import Transport
@@ -36,6 +37,7 @@ LAST_PUSH_STEP = timedelta(seconds=10)
 
 Integrations = dict[UUID | None, Integration]
 _turns = Turns()
+_any_event_waits = compile_exists(Entry.objects.filter(lane=Queue.FAST))
 
 
 def drain_once(is_paced: bool = False) -> int:
@@ -43,7 +45,7 @@ def drain_once(is_paced: bool = False) -> int:
 
     A running server passes `is_paced`, which keeps each batch short.
     """
-    if not Entry.objects.filter(lane=Queue.FAST).exists():
+    if not _any_event_waits():
         return 0
     with session_lock("drain"):
         return sum(map(_process_batch, _turns.next_batches(is_paced)))

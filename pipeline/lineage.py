@@ -9,6 +9,7 @@ from django.utils import timezone
 
 from access.ids import derived_id
 from common.db.bulk import fetch_by_id, make, upsert
+from common.db.compiled import compile_rows
 from jobs.events import RunEvent
 from jobs.formats.base import Shape
 from jobs.formats.openlineage.translation import OpenLineageEvent
@@ -39,6 +40,11 @@ LINEAGE = register_kind(
     "lineage", QueuedEdgeSets, lambda entry, body: store.store_edge_sets(body.statements, entry.received_at)
 )
 EXPIRY = register_kind("lineage_expiry", Shape, lambda entry, _: store.delete_expired(entry.received_at))
+
+_WAITING = Entry.objects.filter(lane=Queue.SLOW, kind=LINEAGE.name).order_by("-pk")
+_newest_waiting_sizes = compile_rows(
+    _WAITING.filter(weight__lte=MAX_WAITING_WEIGHT).values_list("pk", "weight")[:MAX_WAITING_ENTRIES]
+)
 
 
 def queue_edge_sets(edge_sets: list[EdgeSet]) -> None:
@@ -120,11 +126,9 @@ def _drop_repeats(edge_sets: list[EdgeSet], now: datetime) -> list[EdgeSet]:
 
 
 def _queued_edge_sets() -> list[EdgeSet]:
-    waiting = Entry.objects.filter(lane=Queue.SLOW, kind=LINEAGE.name).order_by("-pk")
     room = MAX_WAITING_WEIGHT
-    sizes = waiting.filter(weight__lte=room).values_list("pk", "weight")[:MAX_WAITING_ENTRIES]
-    ids = [pk for pk, weight in sizes if (room := room - weight) >= 0]
-    bodies = waiting.filter(pk__in=ids).values_list("body", flat=True)
+    ids = [pk for pk, weight in _newest_waiting_sizes() if (room := room - weight) >= 0]
+    bodies = _WAITING.filter(pk__in=ids).values_list("body", flat=True) if ids else []
     return [
         edge_set for body in bodies for edge_set in QueuedEdgeSets.model_validate_json(bytes(body)).statements
     ]

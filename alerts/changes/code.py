@@ -7,6 +7,7 @@ from django.db.models import Exists, OuterRef, Q
 
 from alerts.changes.evidence import Change, ChangeKind, Rank, Search, join_names
 from alerts.models import Failure
+from common.db.compiled import compile_exists
 from jobs.models import CodeChange, Run
 from lineage.graph.traversal import GraphReader, Visibility
 from lineage.names import TableName
@@ -14,9 +15,11 @@ from lineage.names import TableName
 MAX_READ = 1000
 SHORT_COMMIT = 7
 
+_any_code_has_changed = compile_exists(CodeChange.objects.all())
+
 
 def find_code_changes(searches: Sequence[Search], visibility: Visibility, graph: GraphReader) -> None:
-    changes = _load_changes(searches, visibility)
+    changes = _load_changes(searches, visibility) if _any_code_has_changed() else []
     own = [_net_change([c for c in changes if _is_own(c, s.failure) and s.covers(c.at)]) for s in searches]
     for search, steps in zip(searches, own, strict=True):
         if steps:

@@ -18,6 +18,7 @@ from django.db.models.expressions import RawSQL
 
 from access.models import Domain
 from access.scope import Scope
+from common.db.compiled import compile_exists
 from jobs.models import Job
 from jobs.owners import split_owners, without_default
 from lineage.graph.edge_sets import INLET, OUTLET, EdgeSet, job_node
@@ -101,6 +102,9 @@ class Region:
         return found
 
 
+_any_edge_is_stored = compile_exists(Edge.objects.all())
+
+
 class GraphReader:
     """Reads the stored graph, together with the edge sets that `unstored` returns."""
 
@@ -109,7 +113,7 @@ class GraphReader:
 
     @cached_property
     def is_empty(self) -> bool:
-        return not (Edge.objects.exists() or self._unstored.nodes)
+        return not (_any_edge_is_stored() or self._unstored.nodes)
 
     @property
     def unstored_jobs(self) -> set[UUID]:
