@@ -1,12 +1,11 @@
 """How much of what a user sees is watched: jobs for failures, jobs for lateness, and tables."""
 
 import time
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from datetime import datetime
 from fractions import Fraction
-from typing import NamedTuple
-from uuid import UUID
+from typing import Any, NamedTuple, TypeVar
 
 from django.db.models import Count, Exists, F, Max, OuterRef, Q, QuerySet
 from django.utils import timezone
@@ -19,12 +18,24 @@ from jobs.models import Integration, Job, Sla
 from jobs.timing.listing import learning_jobs
 from lineage.models import Table, Warehouse
 from monitors.kinds.job.coverage import covered, covered_for_user
+from monitors.kinds.job.offer import monitors_lacking_conditions
 from monitors.models import Monitor, ResultState, ScheduledRule, TableResult
 from monitors.warnings import is_large_installation
 
-# On a large site, the counts that read every result are kept for some minutes.
+T = TypeVar("T")
+
+# On a large site, the counts read every job and table, so they are kept for some minutes.
 MAX_TABLES_COUNTED_LIVE = 5000
 COUNTS_KEPT_SECONDS = 300
+
+
+class JobCounts(NamedTuple):
+    total: int
+    watched: int
+    timed: int  # watched for lateness too
+    learning: int  # watched for lateness, but with too few runs to know when they are due
+    untimed_monitors: list[dict[str, object]]
+    counted_at: datetime
 
 
 class TableCounts(NamedTuple):
@@ -38,10 +49,7 @@ class TableCounts(NamedTuple):
 
 @dataclass
 class Coverage:
-    jobs: int
-    jobs_watched: int
-    jobs_timed: int  # watched for lateness too
-    jobs_learning: int  # watched for lateness, but with too few runs to know when they are due
+    jobs: JobCounts
     tables: TableCounts
     has_unlisted_warehouse: bool  # it has no monitor, and its tables are not known yet
     has_warehouse: bool
@@ -53,7 +61,7 @@ class Coverage:
 
     @property
     def total(self) -> int:
-        return self.jobs + self.table_total
+        return self.jobs.total + self.table_total
 
     @property
     def percent(self) -> int:
@@ -62,24 +70,28 @@ class Coverage:
         It is rounded down, so that one unwatched job among thousands is not 100%.
         """
         parts = [
-            (self.jobs_watched, self.jobs),
-            (self.jobs_timed, self.jobs),
+            (self.jobs.watched, self.jobs.total),
+            (self.jobs.timed, self.jobs.total),
             (self.tables.watched, self.table_total),
         ]
         shares = [Fraction(watched, total) for watched, total in parts if total]
         return 100 * sum(shares) // (len(shares) or 1)
 
     @property
+    def counted_at(self) -> datetime:
+        return min(self.jobs.counted_at, self.tables.counted_at)
+
+    @property
     def is_old(self) -> bool:
-        return (timezone.now() - self.tables.counted_at).total_seconds() >= 60
+        return (timezone.now() - self.counted_at).total_seconds() >= 60
 
     @property
     def jobs_unwatched(self) -> int:
-        return self.jobs - self.jobs_watched
+        return self.jobs.total - self.jobs.watched
 
     @property
     def jobs_untimed(self) -> int:
-        return self.jobs_watched - self.jobs_timed
+        return self.jobs.watched - self.jobs.timed
 
     @property
     def tables_unwatched(self) -> int:
@@ -87,7 +99,7 @@ class Coverage:
 
     @property
     def learning(self) -> int:
-        return self.jobs_learning + self.tables.learning
+        return self.jobs.learning + self.tables.learning
 
     @property
     def has_gap(self) -> bool:
@@ -97,20 +109,18 @@ class Coverage:
 
 
 def measure_coverage(user: AnyUser) -> Coverage:
-    jobs = visible(user, Job).filter(is_active=True)
-    watched, on_time = jobs.filter(covered_for_user(user)), _watched_for_lateness(user)
-    timed, watched_count = watched if on_time is None else jobs.filter(on_time), watched.count()
+    if is_large_installation() or Table.objects.all()[MAX_TABLES_COUNTED_LIVE:].exists():
+        jobs, tables = (
+            _kept(_count_jobs, user, Job.objects.count()),
+            _kept(_count_tables, user, _table_news()),
+        )
+    else:
+        jobs, tables = _count_jobs(user), _count_tables(user)
     warehouses = visible(user, Warehouse)
-    return Coverage(
-        jobs.count(),
-        watched_count,
-        watched_count if on_time is None else timed.count(),
-        *_slow_counts(user, timed),
-        warehouses.filter(
-            ~Exists(Table.objects.filter(warehouse=OuterRef("pk"))), ~_has_table_monitor()
-        ).exists(),
-        warehouses.exists(),
+    unlisted = warehouses.filter(
+        ~Exists(Table.objects.filter(warehouse=OuterRef("pk"))), ~_has_table_monitor()
     )
+    return Coverage(jobs, tables, unlisted.exists(), warehouses.exists())
 
 
 def needs_monitor(user: AnyUser, connection: Integration | Warehouse) -> bool:
@@ -166,27 +176,40 @@ def _watched_for_lateness(user: AnyUser) -> Q | None:
     return covered(late) | Q(pk__in=scheduled) & covered(sla)
 
 
-def _slow_counts(user: AnyUser, timed: QuerySet[Job]) -> tuple[int, TableCounts]:
-    """The jobs that are still learning, and the counts of tables."""
-    is_large = is_large_installation() or Table.objects.all()[MAX_TABLES_COUNTED_LIVE:].exists()
-    kept, version = (_kept_counts(), _version_of_counts()) if is_large else ({}, None)
-    key = None if all(sees_all(user, model) for model in (Job, Table, TableResult, Monitor)) else user.pk
+def _kept(count: Callable[[AnyUser], T], user: AnyUser, news: Hashable) -> T:
+    """Counts again after a few minutes, after any edit, and when `news` has changed."""
+    sees_everything = all(sees_all(user, model) for model in (Job, Table, TableResult, Monitor))
+    kept, key = _kept_counts(), (count, None if sees_everything else user.pk)
+    version = time.time() // COUNTS_KEPT_SECONDS, news
     if key not in kept or kept[key][0] != version:
-        kept[key] = version, (learning_jobs(timed).count(), _count_tables(user))
+        kept[key] = version, count(user)
     return kept[key][1]
 
 
 @cached_config
-def _kept_counts() -> dict[UUID | None, tuple[Hashable, tuple[int, TableCounts]]]:
-    """With their version, by user, or under None for all who see everything. Empty after any edit."""
+def _kept_counts() -> dict[Hashable, tuple[Hashable, Any]]:
     return {}
 
 
-def _version_of_counts() -> Hashable:
-    """Changes every few minutes, when a table is added, and when a new or edited monitor has run."""
+def _table_news() -> Hashable:
+    """Changes when a table is added, and when a new or edited monitor has run."""
     has_not_run = Q(last_run_at=None) | Q(last_run_at__lt=F("monitor__updated_at"))
     newest_table = Table.objects.order_by("-pk").values_list("pk", flat=True).first()
-    return time.time() // COUNTS_KEPT_SECONDS, newest_table, ScheduledRule.objects.filter(has_not_run).count()
+    return newest_table, ScheduledRule.objects.filter(has_not_run).count()
+
+
+def _count_jobs(user: AnyUser) -> JobCounts:
+    jobs = visible(user, Job).filter(is_active=True)
+    watched, on_time = jobs.filter(covered_for_user(user)), _watched_for_lateness(user)
+    timed, watched_count = watched if on_time is None else jobs.filter(on_time), watched.count()
+    return JobCounts(
+        jobs.count(),
+        watched_count,
+        watched_count if on_time is None else timed.count(),
+        learning_jobs(timed).count(),
+        monitors_lacking_conditions(visible(user, Monitor)),
+        timezone.now(),
+    )
 
 
 def _count_tables(user: AnyUser) -> TableCounts:

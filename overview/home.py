@@ -22,7 +22,6 @@ from jobs.models import Integration, Job
 from jobs.statuses import RUN_FAILED
 from jobs.timing.listing import long_paused_jobs, silent_jobs
 from lineage.models import Table
-from monitors.kinds.job.offer import monitors_lacking_conditions
 from monitors.models import Monitor, ResultState
 from monitors.warnings import is_large_installation, monitors_with_warnings
 from overview.coverage import measure_coverage, unwatched_connections
@@ -68,7 +67,7 @@ def _alerts(user: AnyUser) -> dict[str, Any]:
     counts = Window(Count("pk")), Window(Count("pk", filter=Q(status=Status.OPEN)))
     first = list(urgent_first.values_list("pk", *counts)[:MAX_LISTED])
     _, open_count, unacknowledged = first[0] if first else (None, 0, 0)
-    listed = visible(user, Alert).prefetch_related("assignee").in_bulk([pk for pk, *_ in first])
+    listed = Alert.objects.prefetch_related("assignee").in_bulk([pk for pk, *_ in first])
     recent_failures = visible(user, Failure).filter(arrived_at__gte=timezone.now() - timedelta(days=1))
     return {
         "open_count": open_count,
@@ -97,7 +96,6 @@ def _coverage(user: AnyUser) -> dict[str, Any]:
     return {
         "coverage": coverage,
         "unwatched": [{"row": row, "noun": kind_for(row), "url": watch_all_url(row)} for row in unwatched],
-        "lacking_conditions": monitors_lacking_conditions(visible(user, Monitor)),
         "may_watch_all": may_watch_all(user),
     }
 

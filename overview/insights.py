@@ -3,10 +3,10 @@
 import math
 import statistics
 from collections.abc import Iterable
-from datetime import datetime, timedelta
+from datetime import timedelta
 from typing import Any
 
-from django.db.models import Count, Exists, F, FloatField, Func, Max, OuterRef, Q, QuerySet
+from django.db.models import Count, F, FloatField, Func, Max, Q, QuerySet
 from django.urls import path
 from django.utils import timezone
 from django.views.generic import TemplateView
@@ -22,7 +22,7 @@ from alerts.models import Alert, AlertMonitor, AlertOrigin, Failure, Status, Ver
 from jobs.conditions import Condition
 from jobs.models import Job
 from monitors.config import current_monitor_config
-from monitors.kinds.job.coverage import covered_for_user, monitors_covering_no_job
+from monitors.kinds.job.coverage import covered_for_user, monitors_covering_no_job, with_ids
 from monitors.models import Monitor
 from monitors.warnings import monitors_notifying_nobody
 from ui.api import Named, validated_input
@@ -57,6 +57,8 @@ def compute_insights(user: AnyUser, days: int) -> dict[str, Any]:
     # When a run failed because of its tasks, only the tasks' failures are counted.
     failures = failures.filter(~Q(condition=Condition.JOB_FAILURE) | Q(failed_tasks=[]))
     alerts = visible(user, Alert).filter(opened_at__gte=since)
+    if not sees_all(user, Alert):  # Several queries read these alerts, and the permission filter is slow.
+        alerts = Alert.objects.filter(with_ids(list(alerts.values_list("pk", flat=True))))
     enabled = visible(user, Monitor).filter(status=Monitor.Status.ENABLED).order_by("name", "pk")
     monitors, notifying_nobody = list(enabled.values("id", "name", "type")), monitors_notifying_nobody()
     job_monitor_ids = [str(row["id"]) for row in monitors if row["type"] == "job"]
@@ -75,7 +77,7 @@ def compute_insights(user: AnyUser, days: int) -> dict[str, Any]:
             [row for row in monitors if str(row["id"]) in covering_nothing]
         ),
         "monitors_notifying_nobody": _listing([row for row in monitors if row["id"] in notifying_nobody]),
-        "noisiest_jobs": _noisiest_jobs(user, since, failures),
+        "noisiest_jobs": _noisiest_jobs(user, alerts, failures),
         "noisiest_monitors": _noisiest_monitors(user, alerts),
     }
 
@@ -163,16 +165,22 @@ def _timing(times: Iterable[float | None]) -> dict[str, Any]:
 
 def _unmonitored_jobs(user: AnyUser, failures: QuerySet[Failure]) -> dict[str, Any]:
     """Jobs that failed with no monitor, and still have none."""
-    uncovered = Job.objects.filter(~covered_for_user(user), is_active=True, pk=OuterRef("job"))
-    by_job = failures.filter(verdict__in=UNMONITORED).filter(Exists(uncovered)).values("job")
-    worst = by_job.annotate(failures=Count("pk"), last_failure_at=Max("arrived_at"))
-    rows = list(worst.order_by("-failures", "job"))
+    by_job = failures.filter(verdict__in=UNMONITORED).exclude(job=None).values("job")
+    worst = by_job.annotate(failures=Count("pk"), last_failure_at=Max("arrived_at")).order_by(
+        "-failures", "job"
+    )
+    jobs = Job.objects.filter(
+        with_ids([row["job"] for row in worst]), ~covered_for_user(user), is_active=True
+    )
+    uncovered = set(jobs.values_list("pk", flat=True))
+    rows = [row for row in worst if row["job"] in uncovered]
     return {"total": len(rows), "results": _with_job_names(rows[:MAX_GAPS_LISTED])}
 
 
-def _noisiest_jobs(user: AnyUser, since: datetime, failures: QuerySet[Failure]) -> list[dict[str, Any]]:
-    recent = Alert.objects.filter(opened_at__gte=since)
-    by_job = visible(user, AlertOrigin).filter(alert__in=recent).exclude(job=None).values("job")
+def _noisiest_jobs(
+    user: AnyUser, alerts: QuerySet[Alert], failures: QuerySet[Failure]
+) -> list[dict[str, Any]]:
+    by_job = visible(user, AlertOrigin).filter(alert__in=alerts).exclude(job=None).values("job")
     rows = _with_job_names(by_job.annotate(alerts=Count("pk")).order_by("-alerts", "job")[:MAX_LISTED])
     their_failures = failures.filter(job__in=[row["id"] for row in rows])
     counts = dict(their_failures.values_list("job").annotate(Count("pk")))

@@ -87,6 +87,18 @@ def test_cached_counts_follow_new_tables_and_a_monitors_first_run(api, admin_cli
     assert figure(admin_client).startswith("100%")
 
 
+def test_cached_counts_follow_new_jobs_and_monitors(api, etl, admin_client, monkeypatch):
+    monkeypatch.setattr(coverage, "MAX_TABLES_COUNTED_LIVE", 0)
+    monkeypatch.setattr(coverage, "COUNTS_KEPT_SECONDS", 10**12)
+    push_tables(api, api.create("warehouses/", name="lake", type="snowflake"), "sales.orders")
+    api.push_job(etl, "load")
+    assert "failures 0 of 1" in text_of(admin_client, 'id="coverage"')
+    api.push_job(etl, "export")
+    assert "failures 0 of 2" in text_of(admin_client, 'id="coverage"')
+    api.monitor(etl)
+    assert "failures 2 of 2" in text_of(admin_client, 'id="coverage"')
+
+
 def test_an_old_link_to_add_a_monitor_opens_the_job_form(etl, admin_client):
     query = f"?integration={etl['id']}"
     assert admin_client.get(f"/monitors/add/{query}").url == f"/monitors/add/job/{query}"

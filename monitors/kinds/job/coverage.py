@@ -16,7 +16,7 @@ from uuid import UUID
 
 from django.core.exceptions import EmptyResultSet
 from django.db import connection
-from django.db.models import BooleanField, Count, ExpressionWrapper, Q, QuerySet
+from django.db.models import BooleanField, Count, ExpressionWrapper, Func, Q, QuerySet
 from django.db.models.expressions import RawSQL
 
 from access.config_cache import cached_config
@@ -24,6 +24,7 @@ from access.gate import may, permitted, scope_of
 from access.models import AnyUser
 from access.scope import NOTHING
 from common.chunks import in_chunks
+from common.db.precompiled import precompiled
 from jobs.models import Job, JobTag
 from monitors.config import AlertPolicy, build_monitor_config, current_monitor_config
 from monitors.kinds.job.matching import MATCHED_FIELDS, CompiledMonitor, DomainJobs, Matcher, tags_of
@@ -113,7 +114,7 @@ def monitors_covering_no_job(
 
 def with_ids(ids: Collection[UUID]) -> Q:
     """Like `Q(pk__in=ids)`, which takes ten times as long to compile for a monitor's 5,000 picks."""
-    return Q(pk__in=RawSQL(", ".join(f"'{pk.hex}'" for pk in ids), [])) if ids else NOTHING
+    return Q(_AmongIds(ids)) if ids else NOTHING
 
 
 def ids_missing_from(jobs: QuerySet[Job], ids: Collection[UUID]) -> set[UUID]:
@@ -144,6 +145,24 @@ def _one_job_for_each_tag(jobs: QuerySet[Job], tags: Collection[str]) -> set[UUI
             cursor.execute(f"SELECT ({sql}) FROM (VALUES {wanted}) wanted", [*parameters, *chunk])
             ids |= {UUID(str(pk)) for (pk,) in cursor.fetchall() if pk}
     return ids
+
+
+class _AmongIds(Func):
+    output_field = BooleanField()
+
+    def __init__(self, ids: Collection[UUID]) -> None:
+        super().__init__("pk")
+        self.ids = [pk.hex for pk in ids]
+
+    def as_sqlite(self, compiler: Any, connection: Any, **_: Any) -> Any:
+        return self.as_sql(
+            compiler, connection, template="%(expressions)s IN ('" + "','".join(self.ids) + "')"
+        )
+
+    def as_postgresql(self, compiler: Any, connection: Any, **_: Any) -> Any:
+        # PostgreSQL parses one array much faster than a list of as many values.
+        template = "%(expressions)s = ANY('{" + ",".join(self.ids) + "}'::uuid[])"
+        return self.as_sql(compiler, connection, template=template)
 
 
 class _CoveragePlan(NamedTuple):
@@ -177,7 +196,8 @@ def _cached_planner() -> Callable[[frozenset[str] | None], _CoveragePlan]:
         def counts(monitor: CompiledMonitor) -> bool:
             return monitor.is_active and (monitor_ids is None or monitor.monitor_id in monitor_ids)
 
-        return _make_plan({pk: list(filter(counts, matcher.monitors)) for pk, matcher in matchers})
+        plan = _make_plan({pk: list(filter(counts, matcher.monitors)) for pk, matcher in matchers})
+        return plan._replace(other_jobs_covered=precompiled(Job, plan.other_jobs_covered))
 
     return plan_for
 
