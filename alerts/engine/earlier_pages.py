@@ -30,6 +30,7 @@ class EarlierPages:
     def __init__(self, index: CauseIndex, alert: Alert, now: float) -> None:
         self.index, self.alert, self.now = index, alert, now
         self._by_causes: dict[tuple[str, ...], tuple[_Pages, _Monitors]] = {}
+        self._by_child_runs: dict[tuple[str, ...], _Pages] = {}
 
     def quiet_until(self, failure: ActiveFailure, address: str, priority: str) -> float:
         """Returns until when an earlier page stands for the failure, or 0 if none does.
@@ -64,9 +65,12 @@ class EarlierPages:
 
     def _about_child_runs(self, parent: ActiveFailure) -> _Pages:
         """The pages about the runs that it started, and about their other parents, such as its own run."""
-        traced = self.index.trace(parent.causes, self.alert, only_runs=True)
-        effects = (entry for name in traced for entry in self.index.effects_of(name, self.alert))
-        return _pages_of(chain(*traced.values(), (own for own in effects if own.failure.caused_by_child_run)))
+        if (key := tuple(parent.causes)) not in self._by_child_runs:
+            traced = self.index.trace(key, self.alert, only_runs=True)
+            effects = (entry for name in traced for entry in self.index.effects_of(name, self.alert))
+            parents = (own for own in effects if own.failure.caused_by_child_run)
+            self._by_child_runs[key] = _pages_of(chain(*traced.values(), parents))
+        return self._by_child_runs[key]
 
     def _about_causes(self, failure: ActiveFailure) -> tuple[_Pages, _Monitors]:
         if (key := tuple(failure.causes)) not in self._by_causes:

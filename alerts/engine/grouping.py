@@ -111,7 +111,7 @@ def apply(open_alerts: OpenAlerts, event: OriginEvent) -> None:
             open_alerts.apply_success(event.origin, subject, position, event.run_is_over)
         if task_list:
             open_alerts.set_tasks(event.origin, *task_list)
-        if open_alerts.routes_to_owners:
+        if open_alerts.policies.routes_to_owners:
             release_recovered_parts(open_alerts, event.origin, successes)
     if event.ended_run_id:
         open_alerts.end_run(event.ended_run_id)

@@ -1,7 +1,7 @@
 """Holds open alerts in memory, takes failures out of them, and keeps their statuses up to date."""
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator
 from datetime import datetime
 from typing import NamedTuple
 
@@ -10,7 +10,7 @@ from alerts.engine.root_cause import CauseIndex, Entry
 from alerts.engine.state import ActiveFailure, MonitorState, Reason
 from alerts.models import OPEN_STATUSES, Alert, Failure, combined_status
 from jobs.recovery import RunPosition, recovers, task_was_removed
-from monitors.config import AlertPolicy, audience_of, monitor_of
+from monitors.config import Policies, audience_of, monitor_of
 
 # An update waits for its run to end, so that the run causes one notification. A run that hangs must not
 # hide the update, so it waits no longer than this.
@@ -57,14 +57,13 @@ class OpenAlerts:
 
     def __init__(
         self,
-        policies: Mapping[str, AlertPolicy],
+        policies: Policies,
         alerts: Iterable[Alert] = (),
         silenced_until: SilencedUntil = lambda policy, origin, now: None,
         sending_at: float = 0,
     ) -> None:
         """`sending_at` is when the notifications will be sent, if that is later than the events arrived."""
         self.policies, self.silenced_until, self.sending_at = policies, silenced_until, sending_at
-        self.routes_to_owners = getattr(policies, "routes_to_owners", False)
         # Results, for the caller to store.
         self.changed: dict[int, Alert] = {}
         self.links: list[FailureLink] = []
@@ -375,7 +374,7 @@ class OpenAlerts:
                     effect, now, parent_wait, id(alert) in self._with_recovered_table
                 )
             for linked in self.cause_index.linked_alerts(alert):
-                if self.routes_to_owners:
+                if self.policies.routes_to_owners:
                     self._release_other_teams_parents(linked)
                 for monitor in linked.state.monitors.values():
                     self._review_quiet_failures(linked, monitor, now)

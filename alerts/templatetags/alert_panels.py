@@ -26,9 +26,8 @@ MAX_LISTED = 6
 @register.filter
 def after_title(error: str, title: str) -> str:
     """A table's failure reads "TITLE; what was expected". This gives the second part, or else nothing."""
-    # The title of an odd load has a few more words than its failure, as in "added only 1,480 rows".
-    plain = f"{title.replace(' added only ', ' added ').removesuffix(', far more than usual')}; "
-    return next((error.removeprefix(start) for start in (f"{title}; ", plain) if error.startswith(start)), "")
+    start = f"{title}; "
+    return error.removeprefix(start) if error.startswith(start) else ""
 
 
 @register.filter

@@ -21,12 +21,16 @@ def size_headline(judged: Judgement, unit: str = "rows") -> str:
         return f"added only {amount}"
     if judged.state == State.LARGE_LOAD:
         return f"added {amount}, far more than usual"
-    return _what_happened(judged, unit)
+    if judged.state == State.UNCHANGED and judged.loaded_at is not None:
+        return f"has had {amount} since {_time(judged.loaded_at)}"
+    if judged.state in (State.SHRANK, State.GREW) and judged.band:
+        return f"{'shrank' if judged.state == State.SHRANK else 'grew'} to {amount}"
+    return f"{'added' if judged.is_load else 'has'} {amount}"
 
 
 def describe_size(judged: Judgement, unit: str = "rows") -> str:
-    """Such as `added 1,480 rows; Tuesdays usually add 4,700 to 5,300`."""
-    return "; ".join(filter(None, (_what_happened(judged, unit), describe_expected_size(judged, unit))))
+    """Such as `added only 1,480 rows; Tuesdays usually add 4,700 to 5,300`."""
+    return "; ".join(filter(None, (size_headline(judged, unit), describe_expected_size(judged, unit))))
 
 
 def describe_expected_size(judged: Judgement, unit: str = "rows") -> str:
@@ -70,15 +74,6 @@ def describe_period(seconds: float) -> str:
     step = DAY if seconds > 0.9 * DAY else HOUR if seconds > 0.9 * HOUR else MINUTE
     rounded = max(1, round(seconds / step)) * step
     return "week" if rounded == WEEK else period_in_words(rounded)
-
-
-def _what_happened(judged: Judgement, unit: str) -> str:
-    amount = format_quantity(round(judged.value), unit)
-    if judged.state == State.UNCHANGED and judged.loaded_at is not None:
-        return f"has had {amount} since {_time(judged.loaded_at)}"
-    if judged.state in (State.SHRANK, State.GREW) and judged.band:
-        return f"{'shrank' if judged.state == State.SHRANK else 'grew'} to {amount}"
-    return f"{'added' if judged.is_load else 'has'} {amount}"
 
 
 def _usual_size(judged: Judgement, band: Band) -> str:

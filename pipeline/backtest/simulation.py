@@ -20,7 +20,7 @@ from jobs.models import Job, Run
 from jobs.parents import last_heard_of_ended
 from jobs.statuses import SUCCEEDED
 from lineage.graph.traversal import GraphReader
-from monitors.config import AlertPolicy, MonitorConfig
+from monitors.config import AlertPolicy, MonitorConfig, Policies
 from monitors.kinds.job.matching import MATCHED
 
 # The live timer fires just after a notification is due, never exactly at that time.
@@ -38,7 +38,7 @@ class MatchedFailure(NamedTuple):
 class Simulation:
     """What one monitor would have done if it had been the only one, and nobody had responded."""
 
-    def __init__(self, policy: AlertPolicy, policies: Mapping[str, AlertPolicy]) -> None:
+    def __init__(self, policy: AlertPolicy, policies: Policies) -> None:
         """`policies` also has the monitor's parts, if it routes to owners."""
         self.policy = policy
         self.parts: dict[str, AlertPolicy] = {}  # those that got a failure, by id

@@ -26,7 +26,7 @@ def test_a_small_load_lies_under_its_band_and_is_marked_on_both_charts():
     assert [point.value for point in added.points] == loads[1:]
     [odd] = added.anomalies
     assert odd.value == 1480 < odd.low < 4800
-    assert odd.anomaly.startswith("added 1,480 rows; ")
+    assert odd.anomaly.startswith("added only 1,480 rows; ")
     assert [point.at for point in rows.anomalies] == [odd.at]
 
 

@@ -92,7 +92,7 @@ def run_of(job: JobEvent, results: Results, manifest: Manifest | None) -> RunEve
     doubts = _doubts(results, [] if has_failed else unsure_sources)
     ran_nothing = not has_failed and all(result.outcome == "skipped" for result in listed)
     place = _target_place(results.profile, manifest, steps)
-    return RunEvent(
+    run = RunEvent(
         job,
         metadata.invocation_id or ended.isoformat(),
         ended,
@@ -107,10 +107,14 @@ def run_of(job: JobEvent, results: Results, manifest: Manifest | None) -> RunEve
         place=_run_place(place, args),
         subset=_subset(place, args) or (RAN_NOTHING if ran_nothing else ""),
         work="" if has_failed else args.work,
-        variables=args.vars_digest or "",
-        interval=args.vars_date,
         notes=doubts + notes,
     )
+    return _with_variables(run, args)
+
+
+def _with_variables(run: RunEvent, args: Arguments) -> RunEvent:
+    """`--vars` can choose the data that a run works on, and a date among them is its logical date."""
+    return replace(run, variables=args.vars_digest or "", interval=args.vars_date)
 
 
 def of_freshness(sources: Results) -> Results:
@@ -129,7 +133,7 @@ class Invocation(Profile):
 
     def to_event(self, job: JobEvent, status: str, manifest: Manifest | None = None) -> RunEvent:
         place = self.place or (manifest.place if manifest else "")
-        return RunEvent(
+        run = RunEvent(
             job,
             self.id,
             self.at,
@@ -139,9 +143,8 @@ class Invocation(Profile):
             place=_run_place(place, self.args),
             subset=_subset(place, self.args),
             work=self.args.work,
-            variables=self.args.vars_digest or "",
-            interval=self.args.vars_date,
         )
+        return _with_variables(run, self.args)
 
 
 class Ending(Shape):

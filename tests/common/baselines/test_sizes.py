@@ -79,8 +79,8 @@ def busy_by_day(at):
 @pytest.mark.parametrize(
     ("share", "sentence"),
     [
-        (0.3, "added 1,459 rows; Tuesdays usually add 4,700 to 5,500"),
-        (2, "added 9,727 rows; Tuesdays usually add 4,700 to 5,500"),
+        (0.3, "added only 1,459 rows; Tuesdays usually add 4,700 to 5,500"),
+        (2, "added 9,727 rows, far more than usual; Tuesdays usually add 4,700 to 5,500"),
         (
             0,
             "has had 200,926 rows since 2024-02-19 06:00 UTC; "

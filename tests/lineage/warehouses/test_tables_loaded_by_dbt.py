@@ -124,7 +124,7 @@ def test_one_monitor_catches_five_incidents_and_the_untouched_copy_stays_quiet(
     print(*(sentence for _, sentence in found.values()), sep="\n")
     expected = {
         "sales.events": ("table_freshness", "an update was due by 2026-03-30", "usually comes every day"),
-        "sales.orders": ("table_volume", "added 508 rows", "Mondays usually add"),
+        "sales.orders": ("table_volume", "added only 508 rows", "Mondays usually add"),
         "sales.customers": ("table_schema_change", "lost the column note (text)", "expected"),
         "sales.payments": ("table_schema_change", "column amount from numeric to text", "expected"),
         "sales.regions": ("table_schema_change", "was dropped", "expected"),

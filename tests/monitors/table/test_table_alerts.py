@@ -29,7 +29,7 @@ def test_a_half_load_pages_and_the_closing_says_whether_the_rows_came(watched, a
     assert watched.next_day(orders=0.3) == [OPENED]
     [(condition, sentence)] = watched.last_failures()
     assert condition == "table_volume"
-    assert sentence.startswith(f"{ORDERS} added 1,") and "; Wednesdays usually add " in sentence
+    assert sentence.startswith(f"{ORDERS} added only 1,") and "; Wednesdays usually add " in sentence
     page = admin_client.get(watched.last_message()["alert"]["url"]).text
     assert sentence in page and charts_in(page)
 

@@ -36,7 +36,7 @@ def test_auto_finds_odd_and_missing_loads_with_no_typed_number(shop, admin_clien
     [(condition, error)] = shop.last_failures()
     assert (
         condition == "volume_breach"
-        and f"{ORDERS} added 1,507 rows" in error
+        and f"{ORDERS} added only 1,507 rows" in error
         and "; Wednesdays usually add " in error
     )
     [alert] = shop.api.list("alerts/")
@@ -107,7 +107,9 @@ def test_bytes_are_learned_too(shop, api, admin_client):
         shop.wait(DAY)
         push_size(api, shop.warehouse, table=ORDERS, bytes=10**6 * (day + 4 * (day == 10)))
     shop.wait(timedelta(seconds=1))
-    assert run_now(api, rule)["results"][0]["detail"].startswith("added 5,000,000 bytes; ")
+    assert run_now(api, rule)["results"][0]["detail"].startswith(
+        "added 5,000,000 bytes, far more than usual; "
+    )
     assert "Bytes added by each load" in charts_in(admin_client.get(f"/monitors/{rule['id']}/").text)
 
 
