@@ -24,6 +24,7 @@ from jobs.formats.dbt.translation import RAN_NOTHING
 from jobs.models import Job, Run, Sla
 from jobs.models.sla import MINUTE, TERMS, Deadline
 from jobs.statuses import RUN_FAILED, SUCCEEDED
+from jobs.timing.history import JobHistory
 from jobs.timing.misses import Miss, due_name
 from jobs.timing.runs import PastRun
 
@@ -101,13 +102,13 @@ class PassedDeadline:
             schedule.opens(due).timestamp() for due in (self.due, schedule.after(self.due))
         )
 
-    def miss(self, runs: list[PastRun]) -> Miss | None:
-        """The miss, if there was one. `runs` are the job's runs, oldest first."""
+    def miss(self, history: JobHistory) -> Miss | None:
         at = self.at.timestamp()
+        in_time = [run for run in history.runs if self.opens <= run.started <= at]
         started = [
             run
-            for run in runs
-            if self.opens <= run.started <= at
+            for run in in_time
+            if run.ran_in(history.target, history.place)
             and not run.is_backfill
             and run.subset in ("", RAN_NOTHING)  # A selection may be empty on some days.
         ]
@@ -115,7 +116,7 @@ class PassedDeadline:
         own = [run for run in started if run.started < self.closes] or started
         due, limit = _local_time(self.sla, self.due), _local_time(self.sla, self.at)
         if not own:
-            text = f"No run had started by {limit}. One was due at {due}."
+            text = f"No {'regular run' if in_time else 'run'} had started by {limit}. One was due at {due}."
         elif self.deadline.action == "start" or any(_has_finished(run, at) for run in own):
             return None
         else:

@@ -12,7 +12,7 @@ from django.db.models import Q
 
 from common.baselines.calendar import DAY
 from jobs.events import PARTITION, SOME_EARLIER_INTERVAL
-from jobs.formats.dbt.translation import RAN_NOTHING
+from jobs.formats.dbt.translation import RAN_NOTHING, is_place_of_own_work
 from jobs.models import Run
 from jobs.models.run import latest_runs
 from jobs.statuses import NOT_STARTED, SUCCEEDED
@@ -61,6 +61,11 @@ class PastRun:
     def kind(self) -> RunKind:
         return self.target, self.place, "" if self.subset in _OUTCOME_SUBSETS else self.subset
 
+    def ran_in(self, target: str, place: str) -> bool:
+        """Not every event says where its run worked, and a run that fails early may not know its target."""
+        is_on_target = self.target == target or not (self.target or self.has_succeeded)
+        return is_on_target and (self.place == place or not (self.place and place))
+
 
 @dataclass(slots=True)
 class LoadedRuns:
@@ -102,13 +107,16 @@ def regular_runs(runs: list[PastRun]) -> tuple[RunKind, list[PastRun]]:
     if len(by_kind) < 2:
         return next(iter(by_kind), ("", "", "")), runs
     days = {kind: len({run.started // DAY for run in own}) for kind, own in by_kind.items()}
-    ranked = sorted(by_kind, key=lambda kind: (_rank(kind), -days[kind], -len(by_kind[kind])))
+    ranked = sorted(
+        by_kind,
+        key=lambda kind: (_rank(kind), is_place_of_own_work(kind[1]), -days[kind], -len(by_kind[kind])),
+    )
     best = ranked[0]
     for kind in ranked[1:]:
         is_established = days[kind] >= _DAYS_TO_REPLACE and _rank(kind) < 2
         if is_established and by_kind[kind][0].started > by_kind[best][-1].started:
             best = kind
-    return best, [run for run in runs if _is_of_kind(run, best)]
+    return best, [run for run in runs if run.ran_in(*best[:2]) and run.kind[2] == best[2]]
 
 
 def scheduled_runs(regular: list[PastRun]) -> list[PastRun]:
@@ -123,16 +131,6 @@ def _rank(kind: RunKind) -> int:
     if subset:
         return 3
     return 0 if _PRODUCTION.match(target) else 2 if _DEVELOPMENT.search(target) else 1
-
-
-def _is_of_kind(run: PastRun, kind: RunKind) -> bool:
-    """Not every event says where its run worked, and a run that fails early may not know its target."""
-    target, place, subset = kind
-    return (
-        (run.target == target or not (run.target or run.has_succeeded))
-        and (run.place == place or not (run.place and place))
-        and run.kind[2] == subset
-    )
 
 
 def _past_runs(rows: Iterable[Any]) -> list[PastRun]:

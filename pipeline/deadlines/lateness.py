@@ -46,8 +46,8 @@ def _check_sla(review: Review, sla: Sla) -> None:
         for deadline in passed:
             if review.history.runs and review.history.runs[0].started > deadline.opens:
                 review.read_more()
-            if miss := deadline.miss(review.history.runs):
-                review.report_sla_miss(miss)
+            if miss := deadline.miss(review.history):
+                review.report_sla_miss(miss, place=review.history.place)
         timing.sla_checked_until, first = horizon, sla.next_deadline(horizon)
     review.look_at(first.timestamp() + TRAVEL)
 

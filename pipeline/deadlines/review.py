@@ -167,9 +167,10 @@ class Review:
     def monitors(self, condition: Condition) -> set[str]:
         return self._config.matcher(self.source).alerting_on(self.job, condition)
 
-    def report_sla_miss(self, miss: Miss, is_certain: bool = False) -> None:
+    def report_sla_miss(self, miss: Miss, is_certain: bool = False, place: str = "") -> None:
         """Unlike the miss of a learned limit, this is a failure even if no monitor covers the job."""
         event = self._send(Condition.SLA_MISS, miss)
+        event.place = place
         if not is_certain:
             event.error += self.watermark.caveat(self.source, from_epoch(miss.since), from_epoch(miss.at))
 

@@ -317,6 +317,11 @@ def _run_place(default_place: str, args: Arguments) -> str:
     return f"{default_place} (dbt {args.own_work})" if default_place and args.own_work else default_place
 
 
+def is_place_of_own_work(place: str) -> bool:
+    """Whether `_run_place` gave it to an operation or a freshness check."""
+    return " (dbt " in place
+
+
 def _subset(default_place: str, args: Arguments) -> str:
     """If the place is unknown, an operation is marked as reduced work instead. See `_run_place`."""
     return args.own_work if args.which == "run-operation" and not default_place else args.subset

@@ -1,9 +1,13 @@
+from uuid import UUID
+
 import pytest
 
 from jobs.collection import set_schedule
+from jobs.events import JobEvent, RunEvent
 from jobs.models import Run
 from jobs.models.integration import Cue, SourceState
 from pipeline.deadlines.checker import check_jobs
+from pipeline.intake.jobs import accept_events
 
 DAILY = {"cron": "0 6 * * *", "finish_by": "07:00"}
 
@@ -36,6 +40,29 @@ def test_only_the_due_run_finishing_in_time_meets_the_deadline(day, status, star
     day.sla(**DAILY)
     day.run("one", status, start, end)
     assert len(day.misses("07:05")) == count
+
+
+@pytest.mark.parametrize(
+    "elsewhere",
+    [("dev", "shop.marts"), ("prod", "shop.dbt_ada"), ("prod", "shop.marts (dbt source freshness)")],
+)
+def test_a_run_elsewhere_neither_meets_the_deadline_nor_recovers_its_miss(day, elsewhere):
+    def succeed(time, target="prod", place="shop.marts"):
+        run = RunEvent(JobEvent("load"), time, day.at(time), "success", target=target, place=place)
+        day.clock.move_to(max(run.at, day.at("00:30")))
+        accept_events(UUID(day.etl["id"]), [run])
+        day.api.settle()
+
+    succeed("2026-02-28T06:10")
+    succeed("2026-03-01T06:10")
+    day.sla(**DAILY)
+    succeed("06:10", *elsewhere)
+    [miss] = day.misses("07:05")
+    assert miss.startswith("No regular run had started by Mon 02 Mar 07:00 UTC.")
+    succeed("07:10", *elsewhere)
+    assert day.alerts() == ["open"]
+    succeed("07:20")
+    assert day.alerts() == ["recovered"]
 
 
 def test_a_later_run_does_not_hide_one_that_hangs(day):
