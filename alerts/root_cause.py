@@ -23,7 +23,7 @@ from common.db.bulk import fetch_by_id
 from jobs.collection import new_fetch_request, save_fetch_requests
 from jobs.conditions import CHECK_CONDITIONS, WARNING, Condition, severity
 from jobs.models import Job, SourceState
-from jobs.parents import Parent, parents_of, related_jobs, usual_starters
+from jobs.parents import Parent, last_try_starts, parents_of, related_jobs, usual_starters
 from jobs.sources.base import EVERYTHING
 from lineage.graph.traversal import MAX_EDGES, Direction, GraphReader, id_list, job_nodes, node_limit
 from lineage.models import Edge, Node, SchemaChange
@@ -133,6 +133,7 @@ class FailureGraph:
         self.parents: dict[UUID | None, Parent] = {}  # by run id
         self.parent_and_child_jobs: dict[str, set[str]] = defaultdict(set)
         self._load_parents()
+        self.last_tries = last_try_starts(self.parents.values())
         # A job that another job starts is late when that one stops, whatever the lineage says.
         starters = usual_starters(_late_job_ids(self.failures.values()))
         self.starters = {str(job_id): str(starter) for job_id, starter in starters.items()}
@@ -326,7 +327,7 @@ class _RelatedSearch:
         for _ in range(2):
             jobs.update(*[graph.parent_and_child_jobs.get(job, ()) for job in jobs])
         in_family = [job for job in jobs if job in graph.parent_and_child_jobs]
-        self.runs = _ParentRuns([f for job in in_family for f in self._failing(job)], graph.parents)
+        self.runs = _ParentRuns([f for job in in_family for f in self._failing(job)], graph)
 
     def find(self, failure: Failure) -> Related:
         related = self.runs.find_related(failure)
@@ -429,8 +430,8 @@ class _RelatedSearch:
 class _ParentRuns:
     """Links failures in runs that started each other, such as an Airflow task and its dbt run."""
 
-    def __init__(self, failing: Iterable[Failure], parents: Mapping[UUID | None, Parent]) -> None:
-        self.parents = parents
+    def __init__(self, failing: Iterable[Failure], graph: FailureGraph) -> None:
+        self.parents, self.last_tries = graph.parents, graph.last_tries
         # Both are keyed by a job's id and the source's id for a run of it.
         self.in_run: dict[tuple[str, str], list[Failure]] = defaultdict(list)
         self.children: dict[tuple[str, str], list[tuple[Failure, str]]] = defaultdict(list)  # with the task
@@ -458,7 +459,8 @@ class _ParentRuns:
     def _children_that_explain(self, failure: Failure) -> frozenset[str]:
         """Returns the names of the child runs' failures that caused it.
 
-        Another task of its run may have failed by itself. A child that is only slow explains no error.
+        Another task of its run may have failed by itself. A child that is only slow explains no error, and
+        nor does the child of an earlier try.
         """
         run = (failure.origin, failure.run_source_id)
         if run not in self.children:
@@ -473,7 +475,8 @@ class _ParentRuns:
         failed = [
             (child, task)
             for child, task in self.children[run]
-            if child.position.ended >= since and severity(child.condition) >= severity(failure.condition)
+            if child.position.ended >= max(since, self.last_tries.get((failure.run_id, task), 0))
+            and severity(child.condition) >= severity(failure.condition)
         ]
         children = {(child.origin, task) for child, task in failed}
 

@@ -49,6 +49,27 @@ def parents_of(run_ids: Collection[UUID], among: Collection[UUID] | None = None)
     return found
 
 
+def last_try_starts(parents: Iterable[Parent]) -> dict[tuple[UUID | None, str], float]:
+    """By run id and task: when the last try began, for the tasks that failed after a retry."""
+    found: dict[tuple[UUID | None, str], float] = {}
+    for chunk in in_chunks({parent for parent in parents if parent.task}):
+        runs = Run.objects.alias(start=IdStart("source_id")).filter(
+            job__in={parent.job_id for parent in chunk},
+            start__in={parent.run_source_id[:200] for parent in chunk},
+        )
+        steps = Step.objects.filter(
+            run__in=runs,
+            source_id__in={parent.task for parent in chunk},
+            index=UNMAPPED,
+            status__in=STEP_FAILED,
+            try_number__gt=1,
+        )
+        for run_id, task, start in steps.values_list("run", "source_id", "started_at"):
+            if start:
+                found[run_id, task] = start.timestamp()
+    return found
+
+
 def usual_starters(job_ids: Collection[UUID]) -> dict[UUID, UUID]:
     """By job id: the job that started its latest run."""
     latest = Run.objects.filter(job=OuterRef("pk")).order_by("-started_at").values("pk")[:1]

@@ -242,6 +242,20 @@ def test_the_last_try_pages_at_once(dag, hook, says):
     assert actions() == ["page"]
 
 
+def test_a_last_try_that_fails_before_its_child_starts_has_its_own_error(api, dag, hook, platform):
+    dag.watch(platform, hook)
+    dag.task("START", 1, retries=1)
+    dag.models(orders="error")
+    dag.task("FAIL", 1, retries=1)
+    dag.task("START", 2, retries=1)
+    dag.task("FAIL", 2, retries=1)
+    dag.end("FAIL")
+    assert (pages(platform), pages(hook)) == (["elt: dbt failed"], ["models: orders failed"])
+    assert [item["error"] for item in sent(platform)[0]["items"]] == ["Bash command failed"]
+    dag.succeed()
+    assert set(statuses(api)) == {"recovered"}
+
+
 def test_a_parent_that_is_not_known_to_have_a_try_left_delays_nothing(dag, hook):
     dag.watch(hook)
     dag.models(orders="error")
