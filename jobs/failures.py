@@ -10,7 +10,7 @@ from jobs.models import Run, Step
 from jobs.owners import owners_of_step
 from jobs.recovery import RunPosition, Success
 from jobs.sources.base import Traits
-from jobs.statuses import RUN_FAILED, STEP_FAILED, SUCCEEDED
+from jobs.statuses import ENDED, RUN_FAILED, STEP_FAILED, SUCCEEDED
 from tocsin.shared.text import MAX_ERROR_LENGTH, shorten
 
 MAX_NAMED_TASKS = 20
@@ -109,8 +109,12 @@ def successes(run: Run, steps: Collection[Step], failing: FailingSteps, traits: 
     only_steps_failed = failing and run.status in RUN_FAILED and not run.broke_itself
     if is_green or (only_steps_failed and traits.steps_explain_failed_runs):
         found.append(("", position_of(run, run.ended_at or run.started_at)))
+    # An index with no end holds back only its own task, because it may just have skipped itself.
+    unproven = cut_short | {
+        own.source_id for own in steps if own.index != UNMAPPED and own.status not in ENDED
+    }
     for step in steps:
-        if step.source_id in failing or step.source_id in cut_short:
+        if step.source_id in failing or step.source_id in unproven:
             continue
         if step.index == UNMAPPED and step.status in SUCCEEDED and (at := step.happened_at):
             found.append((step.source_id, position_of(run, at, step)))
@@ -129,8 +133,8 @@ def was_cut_short(step: Step) -> bool:
     """
     is_done = step.is_outcome and step.status in ("success", "reused", "skipped")
     # Some versions send no end for a task that skips itself.
-    is_running = step.started_at and not step.ended_at and step.status != "skipped"
-    return is_done and bool(is_running or (step.error and step.status == "skipped"))
+    has_not_ended = step.started_at and not step.ended_at and step.status != "skipped"
+    return is_done and bool(has_not_ended or (step.error and step.status == "skipped"))
 
 
 def position_of(run: Run, at: datetime, step: Step | None = None) -> RunPosition:

@@ -15,7 +15,16 @@ from common.db.bulk import fetch, fetch_by_id, make, upsert
 from jobs import attempts, failures, merge, recovery, step_runs, task_tables
 from jobs.checks import judge_checks
 from jobs.code import record_code
-from jobs.events import ClearedEvent, JobEvent, ProblemEvent, RunEvent, SourceEvent, SuiteEvent, Transport
+from jobs.events import (
+    UNMAPPED,
+    ClearedEvent,
+    JobEvent,
+    ProblemEvent,
+    RunEvent,
+    SourceEvent,
+    SuiteEvent,
+    Transport,
+)
 from jobs.failures import DetectedFailure
 from jobs.merge import Cap
 from jobs.models import Integration, Job, JobTag, Run, Step, Task
@@ -221,8 +230,13 @@ class _Recorder:
         if event.will_retry:
             detected = []
         # A task's end may arrive after its run's. Only then does the whole run count as a success.
-        is_late_end = run.status in SUCCEEDED and any(step.is_outcome for step in named)
-        successes = failures.successes(run, steps if is_late_end else affected, failing, traits)
+        is_late_end = run.status in SUCCEEDED and any(
+            step.is_outcome or step.index != UNMAPPED for step in affected
+        )
+        judged = steps if is_late_end else affected
+        if not is_whole:  # A mapped task is judged whole, at the last event of its run in the batch.
+            judged = [step for step in judged if step.index == UNMAPPED]
+        successes = failures.successes(run, judged, failing, traits)
         if event.stream_is_up and run.status not in RUN_FAILED:
             successes.append(("", failures.position_of(run, cap(event.at))))
         if event.checks:

@@ -447,7 +447,7 @@ class Airflow(Source[AirflowConnection]):
 
 def _was_marked_with_its_run(task: TaskInstance, run: DagRun) -> bool:
     """A person's mark ends the run before its running tasks. The scheduler ends a run only after them."""
-    are_green = task.state == run.state == "success" and task.index == UNMAPPED
+    are_green = task.state == run.state == "success"
     return bool(are_green and task.end_date and run.end_date and task.end_date > run.end_date)
 
 

@@ -38,10 +38,11 @@ def dag_ended(kind, tasks, run=None, namespace="prod", **dag_run):
     return ended
 
 
-def task_event(kind, task, start):
+def task_event(kind, task, start, index=-1):
     """Of the run that the DAG event `start` began."""
     dag_run = start["run"]["facets"]["airflowDagRun"]
-    facet = {**dag_run, "task": {"task_id": task, "retries": 1}, "taskInstance": {"try_number": 1}}
+    instance = {"try_number": 1, "map_index": index}
+    facet = {**dag_run, "task": {"task_id": task, "retries": 1}, "taskInstance": instance}
     error = {"errorMessage": {"message": "It broke."}} if kind == "FAIL" else {}
     return event(kind, f"load.{task}", facets={"airflow": facet, **error})
 
@@ -186,7 +187,9 @@ def tuesday(api, airflow, own_events, states):
     api.push(airflow, "lineage", dag_ended("FAIL", {"a": "failed", "b": "failed"}))
     start = dag_ended("START", {}, "tuesday")
     del start["run"]["facets"]["airflowState"]
-    api.push(airflow, "lineage", start, *(task_event(kind, task, start) for kind, task in own_events))
+    api.push(
+        airflow, "lineage", start, *(task_event(kind, task, start, *at) for kind, task, *at in own_events)
+    )
     api.push(airflow, "lineage", dag_ended("COMPLETE", states, "tuesday", start_date=start["eventTime"]))
     return start
 
@@ -195,6 +198,19 @@ def tuesday(api, airflow, own_events, states):
 def test_a_dag_run_that_is_marked_as_a_success_while_it_runs_does_not_recover(api, airflow, last, state):
     tuesday(api, airflow, [("COMPLETE", "a"), (last, "b")], {"a": "success", "b": state})
     assert statuses(api) == ["open"]
+
+
+@pytest.mark.parametrize("together", [True, False])
+def test_a_mapped_task_recovers_only_when_each_index_has_ended(api, airflow, together):
+    started = [("START", "b", index) for index in range(4)]
+    start = tuesday(api, airflow, [*started, ("COMPLETE", "b", 0)], {"a": "success", "b": "success"})
+    assert statuses(api) == ["open"]
+    ends = [task_event("COMPLETE", "b", start, index) for index in (1, 2)]
+    for batch in [ends] if together else zip(ends):
+        api.push(airflow, "lineage", *batch)
+    assert statuses(api) == ["open"]
+    api.push(airflow, "lineage", task_event("COMPLETE", "b", start, 3))
+    assert statuses(api) == ["recovered"]
 
 
 def test_a_dag_run_recovers_when_the_ends_of_its_tasks_arrive_after_its_own(api, airflow):

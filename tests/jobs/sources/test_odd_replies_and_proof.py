@@ -179,12 +179,15 @@ def test_airflows_task_that_was_marked_as_a_success_recovers_nothing(connect):
     assert statuses(source) == ["recovered"]
 
 
-def test_airflows_run_that_was_marked_as_a_success_while_it_ran_recovers_nothing(connect):
+@pytest.mark.parametrize("index", [-1, 0])
+def test_airflows_run_that_was_marked_as_a_success_while_it_ran_recovers_nothing(connect, index):
     source = connect(Airflow3)
     later(source, "failed")
     source.collect()
     after_its_run = iso(later(source, "success").end + timedelta(seconds=1))
-    rewrite(source.fake, lambda each: "task_id" in each and each.update(end_date=after_its_run))
+    rewrite(
+        source.fake, lambda each: "task_id" in each and each.update(end_date=after_its_run, map_index=index)
+    )
     source.collect()
     assert statuses(source) == ["open"]
 
