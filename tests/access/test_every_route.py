@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import pytest
 from django.db import connection, transaction
+from django.http import QueryDict
 from django.test import Client
 
 from access.models import User
@@ -152,24 +153,49 @@ def test_a_member_of_one_domain_learns_nothing_of_another(api, world, role):
     assert not walker.problems, "\n".join(walker.problems)
 
 
-def test_no_id_sent_by_hand_reaches_another_domain(api, world):
+@pytest.fixture
+def looked_up(monkeypatch):
+    """The names that were looked up in any query string, whether or not it had them."""
+    names = set()
+
+    def noting(method):
+        def noted(query, name, *rest, **options):
+            names.add(name)
+            return method(query, name, *rest, **options)
+
+        return noted
+
+    for method in ("__getitem__", "__contains__", "getlist"):
+        monkeypatch.setattr(QueryDict, method, noting(getattr(QueryDict, method)))
+    return names
+
+
+def test_no_id_sent_by_hand_reaches_another_domain(api, world, looked_up):
     walker = Walker(browsing(api.user("admin", domains=[world.domain])), world)
-    hidden = ids_by_field(world.hidden)
+    hidden, sent_alone = ids_by_field(world.hidden), set()
     for route in all_routes():
         if route.template.startswith(("admin/", "accounts/", "integrations/add/", "api/v1/schema")):
             continue
         for path in route.paths(world.own):
             if not route.models:
-                for field, pk in hidden.items():
-                    if walker.send_as_outsider("GET", path, {field: pk}).status == 405:
+                # One id could mask another. So each that the view reads is sent alone, and then the rest.
+                unread = dict(hidden)
+                while unread:
+                    looked_up.clear()
+                    walker.send_as_outsider("GET", path, unread)
+                    if not (read := sorted(looked_up & unread.keys())):
                         break
-            for field in ("alert", "monitor"):
-                lists = {f"{name}s": [pk] for name, pk in hidden.items()} | {"ids": [hidden[field]]}
-                wishes = {"status": "fixed", "enabled": False, "disable": "", "name": "x", "reason": "x"}
-                for method in writes_to(route)[:2]:
-                    walker.send_as_outsider(
-                        method, path, (hidden if field == "alert" else {}) | lists | wishes
-                    )
+                    for field in read:
+                        walker.send_as_outsider("GET", path, {field: unread.pop(field)})
+                        sent_alone.add((path, field))
+            for method in writes_to(route)[:2]:
+                for field in ("alert", "monitor"):
+                    lists = {f"{name}s": [pk] for name, pk in hidden.items()} | {"ids": [hidden[field]]}
+                    wishes = {"status": "fixed", "enabled": False, "disable": "", "name": "x", "reason": "x"}
+                    values = (hidden if field == "alert" else {}) | lists | wishes
+                    if walker.send_as_outsider(method, path, values).status == 405:
+                        break
+    assert {("/alerts/", "job"), ("/api/v1/failures/", "run")} <= sent_alone
     assert not walker.problems, "\n".join(walker.problems)
 
 

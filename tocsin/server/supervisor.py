@@ -19,6 +19,7 @@ from django.conf import settings
 from django.db import connections
 
 from audiences.channels.slack_buttons import has_buttons
+from common.stack import with_large_stack
 from common.wakeup import wake_now
 from pipeline.cluster_progress import PROGRESS, RESTART_AFTER_SECONDS, ClusterProgress
 from pipeline.slack_worker import run_slack
@@ -125,7 +126,7 @@ class Child:
         die_with_supervisor()
         os.register_at_fork(after_in_child=die_with_supervisor)
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
-        self.run()
+        with_large_stack(self.run)
 
 
 def _stop(children: list[Child]) -> None:
