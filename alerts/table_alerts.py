@@ -16,20 +16,14 @@ from lineage.models.graph import EdgeOrigin
 from monitors.kinds.job.coverage import with_ids
 
 
-def failures_at_and_in_writers(
-    nodes: Collection[int], visibility: Visibility
-) -> list[tuple[int, Alert, Failure]]:
-    """The open failures that the reader may see, each with its node and its alert."""
-    # A dbt model's failure is found through its job, so the jobs that write the tables are included.
-    writes = Edge.objects.filter(target__in=id_list(nodes), origin=EdgeOrigin.RUN, source__kind="job")
-    writing_jobs = writes.values_list("source", flat=True).distinct()
-    by_node = find_failures_at({*nodes, *writing_jobs}, GraphReader())
-    found = [(node, alert, failure) for node, own in by_node.items() for alert, failure in own]
-    if not found:
-        return []
-    ids = {failure.pk for _, _, failure in found}
-    known = set(visibility(Failure).filter(with_ids(ids)).values_list("pk", flat=True))
-    return [(node, alert, failure) for node, alert, failure in found if failure.pk in known]
+def one_failure_at_each(nodes: Collection[int], visibility: Visibility) -> dict[int, Failure]:
+    """For each of the nodes that has one: an open failure that the reader may see."""
+    by_node = {node: [failure for _, failure in own] for node, own in _open_failures(nodes).items()}
+    # A job can have thousands. Its last is nearly always visible, and then the others need no check.
+    known = _visible_ids([own[-1] for own in by_node.values()], visibility)
+    others = [failure for own in by_node.values() if own[-1].pk not in known for failure in own[:-1]]
+    known |= _visible_ids(others, visibility)
+    return {node: failure for node, own in by_node.items() for failure in own if failure.pk in known}
 
 
 def alerts_of_table(user: AnyUser, table_id: UUID) -> Q:
@@ -38,10 +32,26 @@ def alerts_of_table(user: AnyUser, table_id: UUID) -> Q:
     if not visible(user, Table).filter(pk=table_id).exists():
         return measured
     node = Node.id_for_table(table_id)
-    failing = failures_at_and_in_writers([node], partial(visible, user))
-    in_jobs = {alert.pk for at, alert, failure in failing if at == node and failure.job_id}
+    failing = [(alert, failure) for alert, failure in _open_failures([node]).get(node, ()) if failure.job_id]
+    known = _visible_ids([failure for _, failure in failing], partial(visible, user))
+    in_jobs = {alert.pk for alert, failure in failing if failure.pk in known}
     if not in_jobs:
         return measured
     measured_ids = Alert.objects.filter(measured).values_list("pk", flat=True)
     # One list, because with OR PostgreSQL reads every alert that has ever existed.
     return Q(pk__in={*measured_ids, *in_jobs})
+
+
+def _open_failures(nodes: Collection[int]) -> dict[int, list[tuple[Alert, Failure]]]:
+    # A dbt model's failure is found through its job, so the jobs that write the tables are included.
+    writes = Edge.objects.filter(target__in=id_list(nodes), origin=EdgeOrigin.RUN, source__kind="job")
+    writing_jobs = writes.values_list("source", flat=True).distinct()
+    by_node = find_failures_at({*nodes, *writing_jobs}, GraphReader())
+    return {node: by_node[node] for node in nodes if node in by_node}
+
+
+def _visible_ids(failures: list[Failure], visibility: Visibility) -> set[UUID]:
+    if not failures:
+        return set()
+    rows = visibility(Failure).filter(with_ids({failure.pk for failure in failures}))
+    return set(rows.values_list("pk", flat=True))

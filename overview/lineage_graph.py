@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 from uuid import UUID
 
-from alerts.table_alerts import failures_at_and_in_writers
+from alerts.table_alerts import one_failure_at_each
 from jobs.statuses import RUN_FAILED
 from lineage.graph import traversal
 from lineage.graph.traversal import EDGE_ENDS, MAX_EDGES, Direction, NodeRow, Region, Visibility, id_list
@@ -147,7 +147,7 @@ class GraphView:
     def mark_problems(self, nodes: Collection[DrawnNode]) -> None:
         """Gives each node the condition that is failing there, if the reader may see that failure."""
         if new := {drawn.node for drawn in nodes} - self._conditions.keys():
-            failing = {node: failure for node, _, failure in failures_at_and_in_writers(new, self.visibility)}
+            failing = one_failure_at_each(new, self.visibility)
             self._conditions |= {
                 pk: failing[pk].get_condition_display() if pk in failing else "" for pk in new
             }

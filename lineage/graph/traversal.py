@@ -8,7 +8,7 @@ A reader is a user, or the audience of an alert's monitors.
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, Literal, NamedTuple
 from uuid import UUID
 
@@ -184,6 +184,7 @@ def edges_from(
     return neighbours, len(rows) < limit
 
 
+@lru_cache(1024)  # A job with thousands of failures is asked for once for each.
 def job_nodes(job_id: UUID, direction: Direction) -> tuple[int, int]:
     """The nodes at which a walk from a job starts. Most jobs have only one of the two."""
     return job_node(job_id), job_node(job_id, OUTLET if direction == "downstream" else INLET)
