@@ -8,7 +8,7 @@ from operator import or_
 from typing import Any, NamedTuple
 from uuid import UUID
 
-from django.db.models import Count, Q, QuerySet
+from django.db.models import Count, Exists, OuterRef, Q, QuerySet
 
 from access.gate import may, scope_of, visible
 from access.models import AnyUser, Domain
@@ -97,14 +97,18 @@ def _count(rows: QuerySet, columns: tuple[str, ...]) -> list[tuple[tuple[str, ..
 
 def _sources(user: AnyUser) -> list[_Source]:
     jobs, tables = visible(user, Job).filter(is_active=True), visible(user, Table)
-    # A join would look up the job of every tag, and few jobs are inactive.
-    inactive = Job.objects.filter(is_active=False)
-    job_tags = visible(user, JobTag).filter(_names_owner("tag__startswith")).exclude(job__in=inactive)
+    job_tags = visible(user, JobTag).filter(_names_owner("tag__startswith"))
+    if scope_of(user).all_domains:  # Few jobs are inactive, so this saves looking up each tag's job.
+        job_tags = job_tags.exclude(job__in=Job.objects.filter(is_active=False))
+    else:
+        job_tags = job_tags.filter(job__in=jobs)
     # dbt's tags are among its nodes' `owner_names`.
     table_tags = TableTag.objects.filter(_names_owner("name__istartswith"), origin=TableTag.Origin.PUSHED)
     nodes = Node.objects.exclude(table=None).exclude(owners="", owner_names="")
     if not (scope_of(user).all_domains and may(user, "view", Table)):
-        table_tags, nodes = table_tags.filter(table__in=tables), nodes.filter(table__in=tables)
+        # With IN, SQLite would test every table, though most have no owner.
+        sees_table = Exists(tables.filter(pk=OuterRef("table")))
+        table_tags, nodes = table_tags.filter(sees_table), nodes.filter(sees_table)
     named_jobs = jobs.exclude(owner="", owner_names="")
     return [
         _Source(
