@@ -8,7 +8,7 @@ from django.contrib import admin, messages
 from django.contrib.auth import update_session_auth_hash
 from django.contrib.auth.models import Group, Permission
 from django.contrib.auth.password_validation import validate_password
-from django.db.models import QuerySet
+from django.db.models import QuerySet, prefetch_related_objects
 from django.http import HttpRequest, HttpResponse
 from django.template.loader import render_to_string
 from django.urls import URLPattern
@@ -189,6 +189,11 @@ class RoleAdmin(NoEscalationAdmin):
     editable = ("name", "permissions")
     filter_horizontal = ("permissions",)
     ordering = search_fields = ("name",)
+
+    def get_object(self, request: HttpRequest, object_id: str, from_field: str | None = None) -> Any:
+        role = super().get_object(request, object_id, from_field)
+        prefetch_related_objects([role], "permissions__content_type")  # Each permission's name has it.
+        return role
 
     def has_change_permission(self, request: HttpRequest, obj: Any = None) -> bool:
         return super().has_change_permission(request, obj) and not (obj and obj.name in ROLES)

@@ -27,6 +27,7 @@ from access.encryption import EncryptedJSONField
 from access.gate import guarded_write, may, permitted, require, scope_of, set_related, visible
 from access.grants import Holder, actions_by_holder, grant_actions, may_grant, set_grant
 from access.models import AnyUser, User
+from common.chunks import CHUNK_SIZE
 from common.validation import Conflict
 from tocsin.shared.text import printable
 from ui.conflicts import NOTHING_CHANGED, check_for_conflict, is_unchanged, keep_untouched_text
@@ -138,7 +139,12 @@ class GatedAdmin(admin.ModelAdmin):
 
     def get_search_results(self, request: HttpRequest, queryset: QuerySet, search_term: str) -> Any:
         text = printable(search_term)[:MAX_SEARCH_LENGTH]
-        return (self.search(request, queryset, text) if text else queryset), False
+        if not text:
+            return queryset, False
+        # A search with few matches reads the whole table. Django would run it to count, and again to list.
+        found = self.search(request, queryset, text)
+        ids = list(found.order_by().values_list("pk", flat=True)[: CHUNK_SIZE + 1])
+        return found if len(ids) > CHUNK_SIZE else queryset.filter(pk__in=ids), False
 
     def lookup_allowed(self, lookup: str, value: str, request: HttpRequest | None = None) -> bool:
         """Django allows a filter on any field, which would let a user work out a hidden value."""
