@@ -204,9 +204,9 @@ class JobIndex:
     def find(self, ref: JobRef) -> list[Any]:
         if ref.id:
             return self.with_key(ref.id)
-        monitor = CompiledMonitor("", Selection(jobs=[ref]), has_task_refs=self.has_task_refs)
-        candidates = {job.pk: job for key in monitor.index_keys() or () for job in self.with_key(key)}
-        return [job for job in candidates.values() if monitor.covers(job)]
+        refs = _CompiledRefs([ref], self.has_task_refs)
+        candidates = {job.pk: job for key in refs.keys for job in self.with_key(key)}
+        return [job for job in candidates.values() if job.name in refs.tasks_by_job or refs.matches(job, "")]
 
 
 def tags_of(job: Job) -> frozenset[str]:
