@@ -14,6 +14,7 @@ from operator import attrgetter
 from typing import Any, NamedTuple
 
 from benchmarks.harness import SMALL, load_django, print_table, seconds
+from common.stack import with_large_stack
 
 MOST_MS, MOST_GROWTH = 100, 2
 READERS = ("admin", "limited", "narrow")
@@ -53,7 +54,8 @@ PAGES = {
     "Jobs": ["/jobs/", f"/jobs/{DEEP}", "/api/v1/jobs/"],
     "Jobs, filtered": [
         *filtered("/jobs/", "coverage=uncovered", "coverage=covered", "status=failing", "status=inactive"),
-        *filtered("/jobs/", "tag=team:0", "integration={integration}"),
+        *filtered("/jobs/", "tag=team:0", "integration={integration}", "status=healthy", "status=late"),
+        *filtered("/jobs/", "status=silent", "status=long_paused", "status=learning"),
         *filtered("/api/v1/jobs/", "last_status=failed", "project=none"),
     ],
     "A job of 100,000 runs, or 2,000 tasks": [
@@ -91,6 +93,7 @@ PAGES = {
         "/api/v1/monitors/{rule}/results/", "/monitors/add/freshness/", "/monitors/add/custom_sql/",
         "/monitors/add/validation/", "/api/v1/warehouses/", "/api/v1/warehouses/{warehouse}/usage/",
         "/api/v1/query-tallies/", "/api/v1/dbt-links/",
+        *filtered("/tables/", "coverage=covered", "coverage=uncovered", "state=breached", "state=dropped"),
     ],
     "Lineage and impact": [
         "/jobs/{job}/lineage/", "/tables/{table}/lineage/", "/alerts/{alert}/impact/", "/api/v1/jobs/{job}/impact/",
@@ -103,8 +106,9 @@ PAGES = {
     ],
     "Searches": [
         "/jobs/?q=job-4", "/jobs/?q=absent", "/alerts/?search=job-4", "/alerts/?search=absent&status=all",
-        "/failures/?search=absent", "/monitors/?q=monitor-1", "/tables/?q=absent", "/monitors/tables/?find=table1",
-        "/tables/?q=table4", "/failures/?search=job-4", "/monitors/table-names/?table=table1",
+        "/failures/?search=absent", "/monitors/?q=monitor-1", "/tables/?q=absent", "/monitors/tables/?warehouse={warehouse}&find=table1",
+        "/tables/?q=table4", "/failures/?search=job-4", "/silences/add/?search=absent&table_search=absent",
+        "/monitors/table-names/?warehouse={warehouse}&table=table1",
     ],
     "Set-up pages": [
         "/integrations/", "/integrations/{integration}/", "/audiences/", "/audiences/{audience}/", "/subscriptions/",
@@ -176,13 +180,15 @@ def examples() -> dict[str, Any]:
 
 
 def admin_pages() -> tuple[dict[str, list[str]], dict[str, Any]]:
-    """Each model's list and the form of its first row, with the ids that those name."""
+    """Each model's list, its search and the form of its first row, with the ids that those name."""
     from django.contrib import admin
 
     paths, ids = [], {}
     for model in admin.site._registry:
         app, name = model._meta.app_label, model._meta.model_name
         paths.append(f"/admin/{app}/{name}/")
+        if admin.site.get_model_admin(model).search_fields:
+            paths.append(f"/admin/{app}/{name}/?q=absent")
         if first := model._default_manager.order_by("pk").first():
             paths.append(f"/admin/{app}/{name}/{{first_{name}}}/change/")
             ids[f"first_{name}"] = first.pk
@@ -248,7 +254,8 @@ def main() -> None:
     load_django()
     from django.db import connection
 
-    small, large = visit_site(0.01), visit_site(0.05 if SMALL else 1)
+    # The server's threads call through this too.
+    small, large = (with_large_stack(visit_site, share) for share in (0.01, 0.05 if SMALL else 1))
     rows: dict[str, dict[str, list[Timing]]] = defaultdict(lambda: defaultdict(list))
     for key in filter(small.__contains__, large):
         row, path, reader = key
