@@ -6,7 +6,7 @@ from zoneinfo import ZoneInfo
 
 from pydantic import BaseModel, Field, field_serializer, field_validator
 
-from common.time import time_zones
+from common.time import TimeZone
 from common.validation import Upper
 
 DIGEST_PRIORITIES = ("P3", "P4", "P5")
@@ -17,7 +17,7 @@ class Digest(BaseModel, extra="forbid", frozen=True):
 
     priorities: tuple[Annotated[Literal["P3", "P4", "P5"], Upper], ...] = Field(("P4", "P5"), min_length=1)
     at: time = Field(time(9), description='The time of day, such as "09:00".')
-    timezone: str = "UTC"
+    timezone: TimeZone = "UTC"
 
     @field_validator("priorities")
     @classmethod
@@ -37,13 +37,6 @@ class Digest(BaseModel, extra="forbid", frozen=True):
         if at.tzinfo or at.second or at.microsecond:
             raise ValueError('Give only hours and minutes, such as "09:00"')
         return at
-
-    @field_validator("timezone")
-    @classmethod
-    def is_known(cls, zone: str) -> str:
-        if zone not in time_zones():
-            raise ValueError("Name a time zone, such as UTC or Europe/Paris")
-        return zone
 
     @field_serializer("at")
     def write_time(self, at: time) -> str:

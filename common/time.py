@@ -2,9 +2,11 @@
 
 from datetime import UTC, datetime
 from functools import cache
+from typing import Annotated
 from zoneinfo import available_timezones
 
 from django.core.exceptions import ValidationError
+from pydantic import AfterValidator
 
 
 def to_utc(time: datetime) -> datetime:
@@ -22,6 +24,15 @@ def from_epoch(seconds: float) -> datetime:
 @cache
 def time_zones() -> list[str]:
     return sorted(available_timezones() - {"localtime", "Factory"})
+
+
+def _known_zone(zone: str) -> str:
+    if zone not in time_zones():
+        raise ValueError("Name a time zone, such as UTC or Europe/Paris")
+    return zone
+
+
+TimeZone = Annotated[str, AfterValidator(_known_zone)]
 
 
 def time_zone_choices() -> list[tuple[str, str]]:

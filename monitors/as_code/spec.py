@@ -14,7 +14,6 @@ from pydantic import (
     Field,
     StringConstraints,
     create_model,
-    field_validator,
     model_validator,
 )
 from pydantic.alias_generators import to_pascal
@@ -22,7 +21,7 @@ from pydantic.json_schema import GenerateJsonSchema
 
 from audiences.digest import Digest
 from audiences.models import MAX_OWNERS
-from common.time import time_zones
+from common.time import TimeZone
 from common.validation import Lower, Upper
 from jobs.events import tag_text
 from monitors import spec
@@ -109,18 +108,11 @@ class SlaTerms(StrictModel):
     cron: str = ""
     interval_minutes: int | None = None
     start: datetime | None = None
-    timezone: str = "UTC"
+    timezone: TimeZone = "UTC"
     start_within_minutes: int | None = None
     finish_within_minutes: int | None = None
     finish_by: time | None = None
     max_duration_minutes: int | None = None
-
-    @field_validator("timezone")
-    @classmethod
-    def is_known(cls, zone: str) -> str:
-        if zone not in time_zones():
-            raise ValueError("Name a time zone, such as UTC or Europe/Paris")
-        return zone
 
 
 class SlaEntry(SlaTerms):

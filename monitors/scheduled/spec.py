@@ -13,7 +13,7 @@ import pydantic
 from django.core.exceptions import ValidationError
 from pydantic import AliasChoices, Field, StringConstraints, model_validator
 
-from common.time import time_zones
+from common.time import TimeZone
 from common.validation import Lower
 from jobs.schedules import Schedule
 from monitors.scheduled.timetable import Timetable
@@ -42,12 +42,10 @@ class RuleSchedule(StrictModel):
     interval_crontab: list[Text] = Field(default=[], max_length=10)
     interval_crontab_day_operator: Literal["OR"] = "OR"
     start_time: datetime | None = None
-    timezone: str = "UTC"
+    timezone: TimeZone = "UTC"
 
     @model_validator(mode="after")
     def check_keys(self) -> Self:
-        if self.timezone not in time_zones():
-            refuse("Name a time zone, such as UTC or Europe/Paris", "timezone")
         if self.start_time and not 1970 < self.start_time.year < 3000:
             refuse("The year must lie between 1970 and 3000", "start_time")
         if self.interval_minutes and self.interval_crontab:

@@ -16,7 +16,7 @@ from pydantic import (
 )
 
 from common.baselines.values import Sensitivity
-from common.time import time_zones
+from common.time import TimeZone
 from common.validation import Lower, Upper
 from jobs.schedules import Schedule
 from monitors.kinds.metric import columns
@@ -57,12 +57,6 @@ def _refused(advice: str) -> AfterValidator:
             raise Unsupported(f"Tocsin does not support this key. {advice}")
 
     return AfterValidator(check)
-
-
-def _known_zone(zone: str) -> str:
-    if zone not in time_zones():
-        raise ValueError("Name a time zone, such as UTC or Europe/Paris")
-    return zone
 
 
 ColumnName = Annotated[str, StringConstraints(min_length=1, max_length=500, pattern=r"^[^\x00]*$")]
@@ -188,7 +182,7 @@ class MetricDefinition(SqlDefinition):
     aggregate_time_field: ColumnName | None = None
     aggregate_time_sql: SqlText | None = None
     aggregate_by: Annotated[Unit, Lower] = "day"
-    aggregate_timezone: Annotated[str, AfterValidator(_known_zone)] = "UTC"
+    aggregate_timezone: TimeZone = "UTC"
     collection_lag: int = Field(default=0, ge=0, le=MAX_LAG_HOURS, description="Hours to wait for late rows.")
     disable_look_back_bootstrap: bool = Field(
         default=False, description="The first run reads no past buckets."
