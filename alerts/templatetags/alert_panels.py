@@ -31,6 +31,12 @@ def after_title(error: str, title: str) -> str:
 
 
 @register.filter
+def has_no_audience(alert: Alert) -> bool:
+    policies = [current_monitor_config().policies.get(key) for key in alert.state.monitors]
+    return bool(policies) and all(own and own.is_active and not own.routes for own in policies)
+
+
+@register.filter
 def failure_headline(failure: Failure) -> str:
     return headline([failure])
 

@@ -58,6 +58,12 @@ def test_who_was_notified_names_a_pending_escalation(api, etl, hook, admin_clien
     assert "Nobody yet." in page and "It escalates at" in page and "no audience" not in page
 
 
+def test_who_was_notified_says_when_the_monitor_has_no_audience(api, etl, admin_client):
+    api.monitor(etl, audiences=[])
+    api.push_runs(etl, run_event("load"))
+    assert "No monitor of this alert has an audience." in admin_client.get(f"/{the_alert(api)}").text
+
+
 def test_immediate_recipients_get_their_full_time_after_a_silence(api, etl, escalating, receiver, later):
     silence(api, escalating, hours=1)
     api.push_runs(etl, run_event("load"))

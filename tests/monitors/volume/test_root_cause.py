@@ -48,7 +48,7 @@ def test_one_failed_job_explains_the_tables_below_it(api, etl, lake, hook, recei
     assert (alert["failure_count"], receiver.types()) == (4, ["alert.opened"])
     page = admin_client.get(f"/alerts/{alert['id']}/").text
     assert "has 1 row; expected at least 5" in page and "Jobs and tables" in page
-    assert "No other tables, 1 other job" in admin_client.get(f"/alerts/{alert['id']}/impact/").text
+    assert "No other tables, 1 job" in admin_client.get(f"/alerts/{alert['id']}/impact/").text
     assert "and 3 more<" in admin_client.get("/alerts/").text
 
     for table in (ORDERS, REFUNDS, TOTALS):
