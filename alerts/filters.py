@@ -4,11 +4,11 @@ from typing import Any, ClassVar
 from uuid import UUID
 
 from django import forms
-from django.db.models import Manager, Model, Q, QuerySet
+from django.db.models import Exists, Manager, Model, OuterRef, Q, QuerySet
 from django.utils import timezone
 from django_filters import rest_framework as filters
 
-from access.gate import visible
+from access.gate import permitted, visible
 from access.models import AnyUser
 from alerts.models import (
     OPEN_STATUSES,
@@ -29,6 +29,7 @@ from monitors.spec import Priority, Triage
 from ui.filters import PageFilter, UtcDateTimeFilter
 
 ALERTED = (Verdict.OPENED, Verdict.JOINED)
+MANY_MATCHES = 1000
 
 
 class ReaderFilter(filters.FilterSet):
@@ -86,10 +87,14 @@ class AlertFilter(ReaderFilter):
     def by_name(self, alerts: QuerySet[Alert], _: str, text: str) -> QuerySet[Alert]:
         links = visible(self.user, AlertMonitor).filter(monitor__in=_ids_by_name(Monitor.with_deleted, text))
         origins = visible(self.user, AlertOrigin).values("alert")
+        jobs, tables = _ids_by_name(Job.objects, text), _ids_by_name(Table.objects, text)
+        of_jobs = AlertOrigin.objects.filter(job__in=permitted(self.user, "view", jobs))
+        if of_jobs[MANY_MATCHES:].exists() and not links.exists():
+            # Testing one alert after another fills a page sooner than finding every match.
+            is_named = Exists(jobs.filter(pk=OuterRef("job"))) | Exists(tables.filter(pk=OuterRef("table")))
+            return alerts.filter(Exists(origins.filter(is_named, alert=OuterRef("pk"))))
         found = links.values("alert").union(
-            origins.filter(job__in=_ids_by_name(Job.objects, text)),
-            origins.filter(table__in=_ids_by_name(Table.objects, text)),
-            all=True,
+            origins.filter(job__in=jobs), origins.filter(table__in=tables), all=True
         )
         return alerts.filter(pk__in=found)
 

@@ -5,6 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from alerts import filters
 from tests.support.driver import run_event
 from tests.support.pages import browsing
 
@@ -46,6 +47,18 @@ def test_a_filter_on_something_hidden_finds_nothing(world):
     hidden_job = next(job["id"] for job in world.alert["jobs"] if job["name"] == "hidden-job")
     for query in (f"job={hidden_job}", f"monitor={world.monitor['id']}", "search=hidden"):
         assert world.reader.list(f"alerts/?{query}") == []
+
+
+@pytest.mark.parametrize("many", [1000, 0])
+def test_a_search_finds_the_same_with_few_or_many_matches(api, world, monkeypatch, many):
+    monkeypatch.setattr(filters, "MANY_MATCHES", many)
+    other = api.integration()
+    api.monitor(other, name="Elsewhere")
+    api.push_job(other, "hidden-ledger")
+    api.push_runs(other, run_event("hidden-ledger"), run_event("payments"))
+    assert len(api.list("alerts/?search=LEDGER")) == 2
+    assert [alert["id"] for alert in world.reader.list("alerts/?search=LEDGER")] == [world.alert["id"]]
+    assert len(api.list("alerts/?search=e")) == len(api.list("alerts/")) == 3
 
 
 def test_one_team_closing_leaves_the_other_paged(api, etl):
