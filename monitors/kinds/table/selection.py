@@ -2,10 +2,10 @@
 
 from collections.abc import Iterable, Iterator
 from functools import reduce
-from operator import and_, or_
+from operator import or_
 from typing import Any
 
-from django.db.models import F, Lookup, Q, QuerySet, Value
+from django.db.models import Count, F, Lookup, Q, QuerySet, Value
 from django.db.models.functions import Lower
 from django.db.models.lookups import Exact, In
 
@@ -85,8 +85,7 @@ def _places(warehouse: Warehouse, selection: AssetSelection) -> Iterator[Q]:
         for schema in database.schemas or ([] if database.tables else [""]):
             yield _is_in(warehouse, database.name, schema)
         for schema, names in database.tables.items():
-            is_named = In(Lower("name"), [Lower(Value(name)) for name in names])
-            yield _is_in(warehouse, database.name, schema) & Q(is_named)
+            yield _is_in(warehouse, database.name, schema) & Q(_is_one_of("name", names))
 
 
 def _is_in(warehouse: Warehouse, database: str, schema: str) -> Q:
@@ -100,16 +99,23 @@ def _matches(warehouse: Warehouse, each: TableFilter) -> Q:
     if each.type == "TABLE_NAME":
         condition = Q(_Like(Lower("name"), Lower(Value(_like_pattern(each)))))
     elif each.type == "TABLE_TAG":
-        tagged = (TableTag.objects.filter(_equals("name", tag)).values("table") for tag in tags_of(each))
-        condition = reduce(
-            and_ if each.table_tags_operator == "HAS_ALL" else or_, (Q(pk__in=t) for t in tagged)
-        )
+        condition = Q(pk__in=_tagged_tables(each))
     elif each.table_type:
         # A table whose type is unknown counts as a plain table.
         condition = Q(type__in=[each.table_type.lower(), *([""] if each.table_type == "TABLE" else [])])
     else:
         condition = Q(key=warehouse.complete(TableName.parse(each.full_table_id or "")).key)
     return ~condition if each.negated else condition
+
+
+def _tagged_tables(tag_filter: TableFilter) -> QuerySet[Any]:
+    """One subquery for all of the filter's tags, because each subquery reads every stored tag."""
+    tags = tags_of(tag_filter)
+    tables = TableTag.objects.filter(_is_one_of("name", tags)).values("table")
+    if tag_filter.table_tags_operator == "HAS_ANY":
+        return tables
+    counts = {f"tag_{index}": Count("pk", filter=Q(_equals("name", tag))) for index, tag in enumerate(tags)}
+    return tables.alias(**counts).filter(**{f"{name}__gt": 0 for name in counts})
 
 
 def _like_pattern(each: TableFilter) -> str:
@@ -126,6 +132,10 @@ def _any(conditions: Iterable[Q]) -> Q:
 def _equals(field: str, text: str) -> Exact:
     # The database lowers both sides, because Python and SQLite lower non-ASCII letters differently.
     return Exact(Lower(F(field)), Lower(Value(text)))
+
+
+def _is_one_of(field: str, texts: Iterable[str]) -> In:
+    return In(Lower(F(field)), [Lower(Value(text)) for text in texts])
 
 
 class _Like(Lookup):
