@@ -36,6 +36,7 @@ from overview import health
 from pipeline.intake import MODULES
 from pipeline.intake.endpoint import Rejected, database_unavailable, too_large
 from pipeline.intake.middleware import ANONYMOUS_BYTES, allowed_bytes, intake_views
+from tocsin.server.garbage import GarbageCounter
 
 logger = logging.getLogger(__name__)
 
@@ -57,6 +58,7 @@ class Gateway(AppBuilder):
         self.application = application
         self.intake_views = {path: convert_exception_to_response(v) for path, v in intake_views().items()}
         self.threads = _Threads(int(os.environ.get("TOCSIN_WEB_THREADS", 4)))
+        self.garbage = GarbageCounter()
         # Requests and replies that wait for a client, and since when. The thread that pops one handles it.
         self.waiting: dict[_Request | _Stream, float] = {}
         threading.Thread(target=self._drop_idle_clients, daemon=True).start()
@@ -237,6 +239,7 @@ class _Request:
             self._body.close()
             if response is not None:
                 response.close()
+            self._gateway.garbage.add(self._size + len(getattr(response, "content", b"")))
 
     def _start(self, status: str, headers: list[tuple[str, str]]) -> None:
         # Django puts a space before each cookie.
