@@ -133,11 +133,12 @@ class TeamViewSet(NoEscalationViewSet):
 
 class ProfileSerializer(serializers.ModelSerializer):
     role = serializers.SerializerMethodField()
+    email = serializers.CharField(read_only=True, help_text="It may be empty.")
 
     class Meta:
         model = User
         fields = ["id", "username", "email", "role", *PROFILE_FIELDS]
-        read_only_fields = ["username", "email"]
+        read_only_fields = ["username"]
 
     def get_role(self, user: User) -> str | None:
         return role_of(user)
