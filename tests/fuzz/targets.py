@@ -84,6 +84,7 @@ class Site:
         rule = add_rule(api, warehouse, size("LT", 10), oncall)
         api.patch("settings/", model_notifications=["success", "warning", "fails"])
         api.create("domains/", name="sales", tags=["team:sales"])
+        api.user("editor", all_domains=True)  # for the samples: a new email would end the admin's session
         self.ids = {kind: str(api.list(f"{kind}/")[0]["id"]) for kind in EDITED}
         self.ids |= {"airflow": airflow["id"], "rule": rule["id"], "monitors": monitor["id"]}
         self.keys = {
