@@ -14,6 +14,7 @@ from jobs.vendors.api import CredentialsRefused, Login, VendorApi, VendorError, 
 from tocsin.shared.text import web_link
 
 GOOGLE_SCOPE = "https://www.googleapis.com/auth/cloud-platform"
+MAX_SETTING_LENGTH = 20_000
 
 
 def _base_url(url: str) -> str:
@@ -34,6 +35,14 @@ class Connection(BaseModel):
     model_config = ConfigDict(
         extra="forbid", str_strip_whitespace=True, coerce_numbers_to_str=True, defer_build=True
     )
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def is_not_too_long(cls, value: Any) -> Any:
+        # For a secret, pydantic's own `str_max_length` gives an error that does not name the limit.
+        if isinstance(value, str) and len(value) > MAX_SETTING_LENGTH:
+            raise ValueError(f"Give at most {MAX_SETTING_LENGTH:,} characters")
+        return value
 
     @classmethod
     def secret_names(cls) -> list[str]:

@@ -118,3 +118,14 @@ def test_a_new_address_does_not_drop_an_optional_secret_silently(api):
     moved = {"url": "http://127.0.0.1:9/other", "token": "second"}
     assert "enter the webhook_secret again" in str(api.expect(400, "PATCH", path, {"connection": moved}))
     api.patch(path, connection={**moved, "webhook_secret": None})
+
+
+def test_a_setting_has_a_largest_length(api):
+    for name in ("url", "password"):
+        body = {
+            "name": "long",
+            "type": "airflow",
+            "connection": {**AIRFLOW, name: AIRFLOW[name] + "x" * 20_000},
+        }
+        [error] = api.expect(400, "POST", "integrations/", body)["connection"]
+        assert error == f"{name}: Give at most 20,000 characters"
