@@ -160,7 +160,9 @@ class AcceptedProposalsSerializer(serializers.Serializer):
         required=False,
         help_text="Their ids. All, if left out.",
     )
-    audiences = serializers.ListField(child=VisibleRelation(queryset=Audience.objects.all()), required=False)
+    audiences = serializers.ListField(
+        child=VisibleRelation(queryset=Audience.objects.all()), required=False, max_length=100
+    )
 
 
 class AcceptProposalsApiView(APIView):

@@ -165,7 +165,8 @@ def validated_input(serializer_class: type[serializers.Serializer], request: Req
 def refuse_unknown_keys(serializer: Any, also_known: Collection[str] = ()) -> None:
     """Refuses the keys that a bound serializer does not have. DRF would silently ignore a misspelt key.
 
-    Read-only keys are allowed, so that a client can send back what it read.
+    Read-only keys are allowed, so that a client can send back what it read. It also refuses a list that is
+    too long, which DRF would notice only after it had validated each item.
     """
     unknown = _unknown_keys(serializer, serializer.initial_data, (), also_known)
     if errors := dict(islice(unknown, _MAX_UNKNOWN_KEYS)):
@@ -178,6 +179,9 @@ def _unknown_keys(
     if field.read_only:
         return
     if isinstance(data, list) and isinstance(field, serializers.ListSerializer | serializers.ListField):
+        if (limit := getattr(field, "max_length", None)) and len(data) > limit:
+            yield dotted_path(parents), [field.error_messages["max_length"].format(max_length=limit)]
+            return
         for index, item in enumerate(data):
             yield from _unknown_keys(field.child, item, (*parents, index))
     elif isinstance(data, dict) and isinstance(field, serializers.Serializer):

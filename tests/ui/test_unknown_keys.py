@@ -78,3 +78,9 @@ def test_an_alert_sent_back_as_read_changes_only_what_was_edited(api, etl, hook)
 def test_a_key_that_is_like_no_other_gets_no_guess(api):
     refusal = api.expect(400, "POST", "silences/", {"tag": "gold", "reason": "Upgrade", "cron": "0 2 * * *"})
     assert "reason'?" not in refusal["cron"][0]
+
+
+def test_a_list_that_is_too_long_is_refused_before_its_items_are_read(api, etl):
+    body = {"audiences": ["not an id"] * 101}
+    refusal = api.expect(400, "POST", f"integrations/{etl['id']}/watch/", body)
+    assert refusal == {"audiences": ["Ensure this field has no more than 100 elements."]}
