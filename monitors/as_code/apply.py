@@ -4,6 +4,7 @@ import re
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from itertools import accumulate
 from typing import Any
 
 from django.core.exceptions import PermissionDenied, ValidationError
@@ -19,8 +20,11 @@ from monitors.as_code.lookup import NameLookup
 from monitors.as_code.monitors import MonitorPlan
 from monitors.as_code.sections import Sections
 from monitors.as_code.slas import SlaPlan
-from monitors.kinds import DEFAULT_KIND
+from monitors.kinds import DEFAULT_KIND, get_kind
 from monitors.models import Monitor, Namespace
+
+MAX_DEFAULT_LENGTH = 200
+MAX_SQL_LENGTH = 10_000_000
 
 
 @dataclass
@@ -47,6 +51,7 @@ class NamespacePlan:
         self.diagnostics = diagnostics = Diagnostics(files.places)
         lookup = NameLookup(user, files.default_domain, files.default_resource)
         sections = Sections(files.config, diagnostics)
+        _check_size(files, sections)
         self.audiences = AudiencePlan(namespace, lookup, diagnostics, sections)
         self.monitors = MonitorPlan(namespace, lookup, diagnostics, sections, self.audiences.to_delete)
         self.slas = SlaPlan(namespace, lookup, diagnostics, sections)
@@ -129,6 +134,22 @@ def editing_namespace(user: AnyUser, namespace: Namespace, dry_run: bool) -> Ite
             Namespace.objects.filter(pk=namespace.pk).delete()
         if dry_run:
             transaction.set_rollback(True)
+
+
+def _check_size(files: NamespaceFiles, sections: Sections) -> None:
+    """Small files can cause much work, because each entry repeats a default, and variables repeat SQL."""
+    for key in ("default_domain", "default_resource"):
+        if len(getattr(files, key)) > MAX_DEFAULT_LENGTH:
+            raise ValidationError({key: f"Give a {key} of at most {MAX_DEFAULT_LENGTH} characters."})
+    lengths = (
+        get_kind(kind).sql_length(entry) for kind, own in sections.monitors.items() for entry in own.values()
+    )
+    if any(total > MAX_SQL_LENGTH for total in accumulate(lengths)):
+        message = (
+            f"With its variables filled in, the SQL of this namespace passes {MAX_SQL_LENGTH:,} characters. "
+            "Move some monitors to another namespace."
+        )
+        raise InvalidConfig([sections.diagnostics.add_error((), message)])
 
 
 def _set_domain(user: AnyUser, namespace: Namespace, domain_ids: set[Any]) -> None:

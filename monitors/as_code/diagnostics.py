@@ -18,6 +18,7 @@ P = TypeVar("P", bound=pydantic.BaseModel)
 KeyPath = tuple[str | int, ...]  # such as ("job", 0, "audiences")
 MAX_ERRORS, MAX_ERRORS_IN_ENTRY = 10_000, 50
 MAX_CHOICES_LISTED = 12
+MAX_PLACE_LENGTH = 1000
 # The fields of `Monitor` that have another name in YAML.
 _YAML_KEYS = {"conditions": "alert_conditions", "selection": "asset_selection", "grouping": "alert_grouping"}
 _PYDANTIC_MESSAGES = {
@@ -115,7 +116,8 @@ class Diagnostics:
     def place(self, path: KeyPath) -> str:
         """The file and line of the key, or else of its nearest parent."""
         parents = (".".join(map(str, path[:length])) for length in range(len(path), 0, -1))
-        return next((self.places[parent] for parent in parents if parent in self.places), "")
+        place = next((self.places[parent] for parent in parents if parent in self.places), "")
+        return place[-MAX_PLACE_LENGTH:]  # Thousands of errors may repeat it.
 
     def add_warning(self, path: KeyPath, message: str) -> None:
         self.warnings.append(Diagnostic(self.place(path), dotted_path(path), message))

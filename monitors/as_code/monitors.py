@@ -114,7 +114,7 @@ class MonitorPlan:
         after = _read_monitor(entry, section, name, self.lookup)
         monitor = after.monitor
         monitor.namespace = self.namespace.name
-        monitor.defined_in = self.diagnostics.place((section, index)).rpartition(":")[0][-1000:]
+        monitor.defined_in = self.diagnostics.place((section, index)).rpartition(":")[0]
         if audience := self._deleted_audience(after):
             message = f"The audience {audience} is no longer declared, and would be deleted."
             raise ConfigError(message, "audiences")

@@ -127,6 +127,10 @@ class MonitorKind(ABC):
     def read_entry(self, entry: Any, monitor: Monitor, lookup: NameLookup) -> None:
         """Puts the kind's keys on the monitor, and saves nothing. Raises `ConfigError` for a mistake."""
 
+    def sql_length(self, entry: Any) -> int:
+        """The characters of SQL that `read_entry` would have to check."""
+        return 0
+
     @abstractmethod
     def write_entry(self, monitor: Monitor, lookup: NameLookup) -> dict[str, Any]:
         """The kind's keys, as `read_entry` would read them."""

@@ -85,7 +85,7 @@ class SqlKind(ScheduledKind):
             require_sql_permission(user)
         # A user who edits by a grant may keep SQL on tables that they cannot see, but not learn more from it.
         is_kept = old and not is_new and self.measured_keys(old) == self.measured_keys(spec)
-        if sum(len(part.text) for part in parts) > MAX_TOTAL_LENGTH:
+        if self.sql_length(spec) > MAX_TOTAL_LENGTH:
             message = f"All the SQL of a monitor may have at most {MAX_TOTAL_LENGTH:,} characters."
             raise ValidationError({parts[0].key: message})
         context, key = parts and sql_context(warehouse), spec.tables_key
@@ -106,6 +106,9 @@ class SqlKind(ScheduledKind):
             raise ValidationError({key: str(error)}) from None
         queries = [sql for part, sql in checked.items() if part.is_query and part.key != SAMPLING_KEY]
         return named or list(dict.fromkeys(filter(None, (first_table(sql, warehouse) for sql in queries))))
+
+    def sql_length(self, entry: Any) -> int:
+        return sum(len(part.text) for part in entry.sql_parts())
 
     def measured_keys(self, definition: Any) -> dict[str, Any]:
         """The keys besides SQL that decide what a run finds out about the rows, such as its columns."""

@@ -166,6 +166,15 @@ def test_the_api_deletes_only_what_was_agreed_to(project, api, entry):
     assert names(api) == ["a", "b"]
 
 
+def test_errors_do_not_repeat_a_long_default_or_place(api, entry):
+    body = {"namespace": "team", "config": {"job": [entry("a", color="red"), entry("b")]}}
+    for key in ("default_domain", "default_resource"):
+        refusal = api.expect(400, "POST", "namespaces/apply/", {**body, key: "x" * 201})
+        assert refusal == {key: [f"Give a {key} of at most 200 characters."]}
+    refusal = api.expect(400, "POST", "namespaces/apply/", {**body, "places": {"job": "x" * 9000 + ".yml:1"}})
+    assert [problem["place"] for problem in refusal["problems"]] == ["x" * 994 + ".yml:1"]
+
+
 def test_another_integration_replaces_the_monitor(project, api, entry):
     api.integration("airflow", "new-airflow")
     project.declare(job=[entry()])

@@ -195,6 +195,13 @@ def test_monte_carlo_files_apply_and_export(api, shop, receiver):
     assert {failure["condition"] for failure in api.list("failures/")} == {"sql_breach", "validation_breach"}
 
 
+def test_variables_cannot_make_a_namespace_of_unlimited_sql(api):
+    keys = {"sql": "SELECT {{n}}" + ", 1" * 800, "variables": {"n": list(range(200))}}
+    config = {"custom_sql": [{"name": f"check {number}", **keys} for number in range(21)]}
+    refusal = api.expect(400, "POST", "namespaces/apply/", {"namespace": "shop", "config": config})
+    assert "SQL of this namespace passes 10,000,000 characters" in refusal["detail"]
+
+
 @pytest.mark.parametrize("keys", [{"operator": "AUTO_HIGH"}, {"operator": "LT", "type": "change"}])
 def test_the_form_saves_a_check_and_shows_it_again(api, shop, keys):
     client, sql = (
