@@ -4,18 +4,20 @@ A user may act on a row in two ways. Either a role allows the action and the row
 domains, or the user has a grant on that row. Each model describes itself to the gate: see `Guarded`.
 """
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
+from functools import lru_cache
 from typing import Any, TypeVar
+from uuid import UUID
 
 from django.contrib.auth.models import Group, Permission
 from django.core.exceptions import PermissionDenied
-from django.db import transaction
+from django.db import connection, transaction
 from django.db.models import Model, Q, QuerySet
 from guardian.models import GroupObjectPermission, UserObjectPermission
 
-from access.models import AnyUser, Domain, Guarded, User
-from access.scope import Scope, reuse_scope
+from access.models import AnyUser, Domain, Guarded, Team, User
+from access.scope import MAX_SCOPES_KEPT, CompiledSQL, Scope, reuse_scope
 from common.db.precompiled import precompiled
 
 M = TypeVar("M", bound=Model)
@@ -129,15 +131,23 @@ def scope_of(user: AnyUser) -> Scope:
     return user._scope
 
 
-def load_rights(roles: Any, users: Collection[User] = ()) -> dict[str, Any]:
-    """The `permissions` and `grants` of a scope, for these roles and users together."""
+def load_rights(roles: Any) -> dict[str, Any]:
+    """The `permissions` and `grants` of a scope, for these roles together."""
+    return _as_rights(*_rights_queries(roles, []))
+
+
+def _rights_queries(roles: Any, user_ids: Collection[UUID]) -> tuple[QuerySet, QuerySet]:
     names = Permission.objects.order_by().values_list("content_type__app_label", "codename")
-    permissions = names.filter(group__in=roles).union(names.filter(user__in=users))
+    permissions = names.filter(group__in=roles).union(names.filter(user__in=user_ids))
     fields = ("content_type__app_label", "permission__codename", "object_pk")
     to_roles = GroupObjectPermission.objects.filter(group__in=roles).values_list(*fields)
-    to_users = UserObjectPermission.objects.filter(user__in=users).values_list(*fields)
+    to_users = UserObjectPermission.objects.filter(user__in=user_ids).values_list(*fields)
+    return permissions, to_roles.union(to_users)
+
+
+def _as_rights(permissions: Iterable[Any], granted: Iterable[Any]) -> dict[str, Any]:
     grants: dict[str, list[str]] = {}
-    for app, codename, pk in to_roles.union(to_users):
+    for app, codename, pk in granted:
         grants.setdefault(f"{app}.{codename}", []).append(pk)
     return {"permissions": frozenset(f"{app}.{codename}" for app, codename in permissions), "grants": grants}
 
@@ -145,13 +155,32 @@ def load_rights(roles: Any, users: Collection[User] = ()) -> dict[str, Any]:
 def _load_scope(user: User) -> Scope:
     if user.is_superuser:
         return Scope(user_id=user.pk, all_domains=True)
-    roles = list(Group.objects.filter(Q(user=user) | Q(teams__members=user)).values_list("pk", flat=True))
+    domains, teams_with_all_domains, *rights = _scope_queries(user.pk)
     return Scope.of_domains(
-        Domain.objects.filter(Q(users=user) | Q(teams__members=user)).order_by(),
+        Domain.objects.raw(*domains),
         user_id=user.pk,
-        all_domains=user.all_domains or user.teams.filter(all_domains=True).exists(),
-        **load_rights(roles, [user]),
+        all_domains=user.all_domains or bool(_rows(teams_with_all_domains)),
+        **_as_rights(*map(_rows, rights)),
     )
+
+
+@lru_cache(MAX_SCOPES_KEPT)
+def _scope_queries(user_id: UUID) -> list[CompiledSQL]:
+    """Every request runs these, and building them takes several times as long as running them."""
+
+    def held(model: Any, by_user: str) -> QuerySet:
+        own, of_teams = (model.objects.filter(**{path: user_id}) for path in (by_user, "teams__members"))
+        return model.objects.filter(Q(pk__in=own) | Q(pk__in=of_teams)).order_by()
+
+    teams = Team.objects.filter(members=user_id, all_domains=True).order_by().values("pk")
+    queries = held(Domain, "users"), teams, *_rights_queries(held(Group, "user"), [user_id])
+    return [rows.query.sql_with_params() for rows in queries]
+
+
+def _rows(query: CompiledSQL) -> list[tuple[Any, ...]]:
+    with connection.cursor() as cursor:
+        cursor.execute(*query)
+        return cursor.fetchall()
 
 
 def _granted_parent_ids(user: AnyUser, action: str, model: Any) -> list[str]:
