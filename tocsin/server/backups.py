@@ -64,7 +64,8 @@ def restore_from(path: Path) -> None:
         except (zipfile.BadZipFile, zlib.error, KeyError) as error:
             raise click.ClickException(f"{path} is not a whole Tocsin backup: {error}") from None
         _adopt_keys(keys)
-        call_command("migrate", verbosity=0, skip_checks=True)
+        if connection.vendor != "sqlite":  # SQLite takes the whole file, with its tables.
+            call_command("migrate", verbosity=0, skip_checks=True)
         with _open_sqlite_file(snapshot) as file:
             _copy_rows(file, DEFAULT_DB_ALIAS)
 
