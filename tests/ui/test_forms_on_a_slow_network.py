@@ -221,11 +221,12 @@ def test_the_keyboard_alone_picks_jobs_and_a_hidden_bad_value_does_not_block_it(
 
 
 def test_an_ended_session_returns_to_the_picker_as_it_was(site, page, etl):
+    # A backtest follows each edit after a delay, and could be the first to find that the session has ended.
+    page.route("**/monitors/backtest/", lambda route: route.fulfill(status=204))
     open_picker(page, etl, "Expired")
     available(page, "charlie").click()
     page.get_by_label("Notes").fill("A long runbook")
     settled(page)
-    page.wait_for_load_state("networkidle")
     page.context.clear_cookies(name="sessionid")
     available(page, "delta").click()
     sign_in(page)
