@@ -16,3 +16,6 @@ from config.settings import *  # noqa: E402, F403
 PASSWORD_HASHERS = ["django.contrib.auth.hashers.MD5PasswordHasher"]
 TOCSIN_PROXIES = {}
 WHITENOISE_AUTOREFRESH = True
+if "sqlite" in DATABASES["default"]["ENGINE"]:  # noqa: F405
+    # Each test uses more statements than the default of 128, so none would last until the next test.
+    DATABASES["default"]["OPTIONS"]["cached_statements"] = 2000  # noqa: F405

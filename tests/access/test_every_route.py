@@ -1,6 +1,7 @@
 """Walks every URL pattern, the admin and the API included, as a stranger and as each role of one domain."""
 
 import json
+import re
 from dataclasses import dataclass
 
 import pytest
@@ -10,10 +11,11 @@ from django.test import Client
 
 from access.models import User
 from access.roles import ROLES
-from tests.access.routes import ACCOUNT_WIDE, MODELS, NOBODYS, PUBLIC, SIGNED, all_routes
+from tests.access.routes import ACCOUNT_WIDE, MODELS, PUBLIC, SIGNED, all_routes
 from tests.access.world import MARK, build_world, rows_now
 from tests.support.pages import browsing
 
+UUID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 # What forms, filters and the API call an id, and the word for its model.
 ID_FIELDS = {
     "alert": "alerts", "audience": "audiences", "assignee": "users", "domain": "domains",
@@ -39,6 +41,7 @@ class Walker:
         self.session = {name: cookie.value for name, cookie in client.cookies.items()}
         self.rows = rows_now()
         self.hidden = {(model, pk) for model, ids in world.hidden.items() for pk in ids}
+        self.hidden_ids = {pk: model._meta.label for model, pk in self.hidden}
 
     def send(self, method, path, values=None):
         self.client.cookies.clear()
@@ -68,9 +71,9 @@ class Walker:
         at = reply.text.lower().find(MARK)
         self.expect(at < 0, f"shows {reply.text[max(at - 60, 0) : at + 40]!r}")
         shown = [
-            (m._meta.label, pk)
-            for m, pk in self.hidden
-            if len(pk) == len(NOBODYS) and pk not in sent and pk in reply.text
+            (self.hidden_ids[pk], pk)
+            for pk in UUID.findall(reply.text)
+            if pk in self.hidden_ids and pk not in sent
         ]
         self.expect(not shown, f"shows the ids {shown[:3]}")
         self.expect(not reply.changed & self.hidden, f"changes {reply.changed & self.hidden}")

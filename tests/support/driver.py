@@ -6,6 +6,7 @@ from itertools import count
 from pydoc import locate
 
 from django.test import Client
+from django.test.client import ClientHandler
 from django_q.models import OrmQ
 from django_q.signing import SignedPackage
 
@@ -53,9 +54,12 @@ class Driver:
 
     def __init__(self, key):
         self.key = key
+        self.handler = ClientHandler(enforce_csrf_checks=False)
 
     def send(self, method, path, body, headers):
-        return Client().generic(method, path, body, "application/json", headers=headers)
+        client = Client()
+        client.handler = self.handler  # A new one would load the middleware again.
+        return client.generic(method, path, body, "application/json", headers=headers)
 
     def settle(self):
         while drain_once() or process_slow_entry():

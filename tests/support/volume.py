@@ -54,7 +54,12 @@ def work(api):
     return tasks
 
 
-def run_now(api, rule):
+def run(api, rule):
     api.expect(202, "POST", f"monitors/{rule['id']}/run/")
     work(api)
+
+
+def run_now(api, rule):
+    """Returns the rule after its run."""
+    run(api, rule)
     return api.get(f"monitors/{rule['id']}/")

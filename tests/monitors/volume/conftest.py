@@ -2,7 +2,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from tests.support.volume import add_rule, add_warehouse, push_size, run_now
+from tests.support.volume import add_rule, add_warehouse, push_size, run
 
 MONDAY = datetime(2026, 3, 2, tzinfo=UTC)
 
@@ -25,7 +25,8 @@ class Watched:
         for rows in sizes:
             self.clock.shift(timedelta(minutes=minutes))
             push_size(self.api, self.warehouse, rows)
-            self.rule = run_now(self.api, self.rule)
+            run(self.api, self.rule)
+        self.rule = self.api.get(self.path)
         return self.statuses()
 
     def statuses(self):
