@@ -297,7 +297,7 @@ ADMIN_TABS = [
     Link("Roles", "/admin/auth/group/", permission="auth.view_group"),
     Link("Domains", "/admin/access/domain/", permission="access.view_domain"),
     Link("Keys", "/admin/access/key/", permission="access.view_key"),
-    Link("History", "/admin/auditlog/logentry/", permission="auditlog.view_logentry"),
+    Link("Log entries", "/admin/auditlog/logentry/", permission="auditlog.view_logentry"),
     Link("All records", "/admin/"),
 ]
 
