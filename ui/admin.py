@@ -155,7 +155,7 @@ class GatedAdmin(admin.ModelAdmin):
 
     def get_changelist_instance(self, request: HttpRequest) -> Any:
         page = super().get_changelist_instance(request)
-        page.title = capfirst(self.opts.verbose_name_plural)
+        page.title = capfirst(str(self.opts.verbose_name_plural))
         for column in page.list_display:
             if hasattr(column, "load"):
                 column.load(request.user, page.result_list)
