@@ -297,7 +297,11 @@ class VolumeRule(Guarded):
     def names(self) -> list[TableName]:
         if self.kind.selects_tables:
             return []
-        return sorted({result.table.spelling for result in self.results.all() if result.table}, key=str)
+        if "results" in getattr(self, "_prefetched_objects_cache", ()):
+            tables = {result.table for result in self.results.all() if result.table}
+        else:  # A metric monitor can have 10,000 results, all of one table.
+            tables = set(Table.objects.filter(pk__in=self.results.values("table")))
+        return sorted({table.spelling for table in tables}, key=str)
 
     @property
     def expectation(self) -> str:

@@ -1,4 +1,6 @@
 import pytest
+from django.db import connection
+from django.test.utils import CaptureQueriesContext
 
 from tests.support.forms import form_values, open_form
 from tests.support.looks import look, table
@@ -110,3 +112,15 @@ def test_the_page_shows_each_result_and_the_chart_of_the_breach(api, shop):
     assert "Has 50% nulls in email on 9 Mar 2026; it is usually 0%" in text
     assert "Nulls (%) in id" in text and "1 value out of range" in text
     assert "MetricCondition" not in text
+
+
+def test_the_form_reads_no_row_for_each_result(shop, admin_client):
+    monitor = shop.add(condition("NULL_RATE", "email", "GT", 0.5), segment_fields=["id"])
+    counts = []
+    for rows in (2, 2, 20):  # The first visit fills the caches.
+        shop.load(1, rows=rows)
+        shop.run()
+        with CaptureQueriesContext(connection) as queries:
+            assert "sales.orders" in admin_client.get(f"/monitors/{monitor['id']}/edit/").text
+        counts.append(len(queries))
+    assert counts[1] == counts[2]
