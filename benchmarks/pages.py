@@ -95,6 +95,10 @@ PAGES = {
         "/api/v1/query-tallies/", "/api/v1/dbt-links/",
         *filtered("/tables/", "coverage=covered", "coverage=uncovered", "state=breached", "state=dropped"),
     ],
+    "A monitor of 20,000 tables": [
+        "/monitors/{tables}/", "/monitors/{tables}/?find=table77", "/monitors/{tables}/edit/",
+        "/api/v1/monitors/{tables}/", "/api/v1/monitors/{tables}/results/",
+    ],
     "Lineage and impact": [
         "/jobs/{job}/lineage/", "/tables/{table}/lineage/", "/alerts/{alert}/impact/", "/api/v1/jobs/{job}/impact/",
         "/api/v1/jobs/{job}/graph/", "/api/v1/edges/", "/api/v1/edges/?job={job}", "/jobs/{job}/graph/",
@@ -121,7 +125,7 @@ PAGES = {
         "/api/v1/dbt-groups/", "/api/v1/unowned-failures/",
     ],
     "Settings and accounts": [
-        "/settings/", "/settings/guide/", "/settings/sql/", "/settings/slack/", "/profile/", "/profile/keys/",
+        "/settings/", "/settings/guide/", "/settings/sql/", "/settings/slack/", "/profile/",
         "/api/v1/users/", "/api/v1/teams/", "/api/v1/keys/", "/metrics",
     ],
     "CSV exports, to row 500": ["/alerts/export.csv", "/failures/export.csv", "/monitors/export.csv"],
@@ -163,16 +167,17 @@ def examples() -> dict[str, Any]:
 
     jobs = [Job.objects.get(name=name) for name in (BUSY_JOB, STUCK_JOB, WIDE_JOB)]
     alerts = [Alert.objects.get(origins__job=job, closed_at=None).pk for job in jobs]
-    monitors = [Monitor.objects.get(name=name) for name in ("monitor-0", "picks", "rule-0")]
+    names = {"monitor": "monitor-0", "picks": "picks", "rule": "rule-0", "tables": "tables"}
+    monitors = {key: Monitor.objects.get(name=name) for key, name in names.items()}
     table = Table.objects.get(name="table0")
     return {
         **dict(zip(("job", "stuck_job", "wide_job"), (job.pk for job in jobs), strict=True)),
         **dict(zip(("alert", "long_alert", "wide_alert"), alerts, strict=True)),
-        **dict(zip(("monitor", "picks", "rule"), (monitor.pk for monitor in monitors), strict=True)),
+        **{key: monitor.pk for key, monitor in monitors.items()},
         "integration": jobs[0].integration_id,
         "failure": jobs[0].failures.latest("arrived_at").pk,
         "wide_run": jobs[2].runs.get(source_id="wide").pk,
-        "audience": monitors[0].audiences.get().pk,
+        "audience": monitors["monitor"].audiences.get().pk,
         "table": table.pk,
         "warehouse": table.warehouse_id,
         "yesterday": f"{timezone.now() - timedelta(days=1):%Y-%m-%dT%H:%MZ}",

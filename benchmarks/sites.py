@@ -21,8 +21,9 @@ from common.chunks import in_chunks
 from common.db.bulk import make, upsert
 from jobs.models import Job, Run, Sla, Step
 from lineage.models import Check, Measurement, Table
+from monitors.kinds.table.judge import SUBJECTS
 from monitors.kinds.volume.spec import VolumeSpec
-from monitors.models import Monitor, MonitorAudience
+from monitors.models import Monitor, MonitorAudience, TableResult
 from monitors.scheduled.editing import build_rule, store_rules
 from tests.support.driver import START, run_event
 from tests.support.lineage import touching
@@ -51,6 +52,7 @@ class Site:
         self._todays_runs()
         self._uneven_shapes()
         self._volume_rules()
+        self._table_monitor()
         self._closed_alerts()
         self._other_history()
         self._older_runs()
@@ -148,6 +150,21 @@ class Site:
             for hours in range(7 * 24, 0, -1)
             for pk in tables
         )
+
+    def _table_monitor(self) -> None:
+        """It watches the fifth of the tables that are in the larger domain."""
+        keys = {"warehouse": self.warehouse["id"], "asset_selection": {}}
+        monitor = Monitor(type="table", name="tables", domain_id=self.domains[1])
+        admin = User.objects.get(username="admin")
+        rule = build_rule(admin, monitor.kind.spec(**keys), monitor)
+        monitor.save()
+        store_rules(admin, [rule])
+        _write(
+            make(TableResult, id=TableResult.id_for(monitor.rule, table, subject), rule_id=monitor.rule.pk,
+                 table_id=table.pk, subject=subject, state="passing")
+            for table in Table.objects.filter(database="lake0").only("pk")
+            for subject in SUBJECTS
+        )  # fmt: skip
 
     def _closed_alerts(self) -> None:
         """A year's, each of one failure and one message."""
