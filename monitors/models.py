@@ -1,7 +1,7 @@
 """Monitors with their audiences and namespaces, and the rules and results of scheduled monitors."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from copy import copy
 from datetime import datetime
 from functools import cached_property
@@ -335,7 +335,7 @@ class VolumeRule(Guarded):
 class VolumeResult(Guarded):
     """One subject of one table of a rule, and what the latest run found. Import it as `TableResult`."""
 
-    rule = models.ForeignKey(VolumeRule, on_delete=models.CASCADE, related_name="results")
+    rule = models.ForeignKey(VolumeRule, on_delete=models.CASCADE, related_name="results", db_index=False)
     # Null if the rule's SQL reads no table.
     table = models.ForeignKey(
         Table, null=True, blank=True, on_delete=models.CASCADE, related_name="rule_results"
@@ -365,7 +365,10 @@ class VolumeResult(Guarded):
     last_told = models.JSONField(null=True, blank=True, editable=False)
 
     class Meta:
-        indexes = [models.Index(fields=["rule", "state", "id"], name="results_by_state")]
+        indexes = [
+            models.Index(fields=["rule", "id"], name="results_of_rule"),
+            models.Index(fields=["rule", "state", "id"], name="results_by_state"),
+        ]
 
     @staticmethod
     def id_for(rule: VolumeRule, table: Table | None, subject: str = "") -> UUID:
@@ -374,6 +377,11 @@ class VolumeResult(Guarded):
     @classmethod
     def new(cls, rule: VolumeRule, table: Table | None, subject: str = "") -> Self:
         return cls(id=cls.id_for(rule, table, subject), rule=rule, table=table, subject=subject)
+
+    @classmethod
+    def of_tables(cls, table_ids: Collection[UUID]) -> Q:
+        """With a plain filter SQLite would use the index on the rule, which can have 300,000 results."""
+        return Q(pk__in=cls.objects.filter(table__in=table_ids).values("pk"))
 
     @property
     def measured(self) -> Table:

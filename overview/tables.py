@@ -57,7 +57,7 @@ class Watch(NamedTuple):
 
 def watches_of(user: AnyUser, tables: Iterable[Table]) -> dict[UUID, Watch]:
     """Leaves out the tables that have no enabled monitor."""
-    results = enabled_results(user).filter(table__in=[table.pk for table in tables])
+    results = enabled_results(user).filter(TableResult.of_tables([table.pk for table in tables]))
     monitors: dict[UUID, dict[UUID, Monitor]] = defaultdict(dict)
     states = defaultdict(set)
     rows = results.values_list("table", "state", "rule__monitor", "rule__monitor__name")

@@ -267,7 +267,8 @@ class MonitorViewSet(EditViewSet):
     def results(self, request: Request, pk: str) -> Response:
         """What a scheduled monitor last found for each of its tables."""
         monitor = get_object_or_404(self.get_queryset(), pk=pk)
-        results = visible(request.user, TableResult).filter(rule__monitor=monitor)
+        rule = getattr(monitor, "rule", None)
+        results = visible(request.user, TableResult).filter(rule=rule) if rule else TableResult.objects.none()
         if state := request.query_params.get("state"):
             if state not in ResultState.values:
                 raise serializers.ValidationError({"state": f"Choose from {', '.join(ResultState.values)}."})

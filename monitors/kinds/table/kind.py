@@ -7,13 +7,15 @@
 from collections.abc import Iterator, Sequence
 from datetime import datetime
 from typing import Any
+from uuid import UUID
 
 from django.core.exceptions import PermissionDenied
-from django.db.models import Count, Exists, F, OuterRef, QuerySet
+from django.db.models import Count, Exists, F, OuterRef, QuerySet, Value
+from django.db.models.functions import Coalesce
 from django.http import HttpRequest
 from django.utils import timezone
 
-from access.gate import sees_all, visible
+from access.gate import may, permitted, sees_all, visible
 from access.models import AnyUser
 from common.baselines.values import HISTORY
 from lineage.charts import table_charts
@@ -41,6 +43,8 @@ from ui.pagination import paginate
 RESULTS_ON_A_PAGE, CHANGES_SHOWN = 25, 10
 # Sorting more results than this by their table's name would make the page slow.
 MAX_SORTED = 5000
+# Checking the table of each of more results than this takes longer than checking every table.
+MANY_RESULTS = 10_000
 MATCHES_NOTHING = "Its selection matches no table yet."
 
 
@@ -163,18 +167,19 @@ class TableKind(ScheduledKind):
         rule, user, words = monitor.rule, request.user, one_line(request.GET.get("find", ""), 200)
         everything = sees_all(user, Table)
         results = (TableResult.objects if everything else visible(user, TableResult)).filter(rule=rule)
-        counts = dict(results.values_list("state").annotate(Count("state")).order_by())
+        counts = _count_states(user, rule, results)
         states = [(state, counts[state]) for state in ResultState if state in counts]
         asked = request.GET.get("state")
-        state = asked if asked in counts else most_urgent(counts)
+        state: str | None = asked if asked in counts else most_urgent(counts)
         table = find_row(visible(user, Table), request.GET.get("table"))
         if table or words:
-            found = TableSearch().filter(Table.objects.filter(warehouse=rule.warehouse_id), words)
-            ids = [table.pk] if table else list(found.values_list("pk", flat=True)[:MAX_SORTED])
-            listed, state = results.filter(table__in=ids), None
+            ids = [table.pk] if table else _find_tables(user, rule, words)
+            listed, state = results.filter(TableResult.of_tables(ids)), None
         else:
             listed = results.filter(state=state)
-        order = ("table__name", "subject", "id") if counts.get(state, 0) <= MAX_SORTED else ("id",)
+        # Sorted by the column itself, PostgreSQL would walk the index of all tables' names.
+        listed = listed.annotate(table_name=Coalesce("table__name", Value("")))
+        order = ("table_name", "subject", "id") if counts.get(state or "", 0) <= MAX_SORTED else ("id",)
         page = paginate(request, listed.select_related("table"), order, RESULTS_ON_A_PAGE)
         shown = next((result for result in page if result.subject != SCHEMA), None) if table else None
         for result in page:
@@ -193,6 +198,24 @@ class TableKind(ScheduledKind):
             "metrics": [label for metric, label in METRIC_LABELS.items() if metric in rule.spec.metrics],
             **_selection_in_words(rule.spec.asset_selection),
         }
+
+
+def _count_states(user: AnyUser, rule: ScheduledRule, results: QuerySet[TableResult]) -> dict[str, int]:
+    """`results` are those of the rule that the user sees."""
+    is_limited = may(user, "view", Table) and not sees_all(user, Table)
+    if is_limited and rule.results.all()[MANY_RESULTS:].exists() and results.exists():
+        # The user sees the rule's results, so only their tables need a check. One pass does them all.
+        results = rule.results.filter(table__in=visible(user, Table))
+    return dict(results.values_list("state").annotate(Count("state")).order_by())
+
+
+def _find_tables(user: AnyUser, rule: ScheduledRule, words: str) -> list[UUID]:
+    def first_found(tables: QuerySet[Table]) -> list[UUID]:
+        return list(TableSearch().filter(tables, words).values_list("pk", flat=True)[:MAX_SORTED])
+
+    ids = first_found(Table.objects.filter(warehouse=rule.warehouse_id))
+    # If there are too many, the first may all be tables that have no result to show.
+    return ids if len(ids) < MAX_SORTED else first_found(permitted(user, "view", tables_of(rule)))
 
 
 def _selection_in_words(selection: AssetSelection) -> dict[str, list[str]]:

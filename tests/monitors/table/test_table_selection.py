@@ -4,6 +4,7 @@ import pytest
 import yaml
 
 from tests.support.forms import open_form
+from tests.support.pages import browsing
 
 
 def name(text, operator="MATCH_PATTERN", **keys):
@@ -134,3 +135,25 @@ def test_both_kinds_are_applied_and_exported_as_yaml(stocked, project, api):
     )
     project.write(exported)
     assert "no changes" in project.apply()
+
+
+def test_a_search_that_matches_many_other_tables_still_finds_the_monitors_own(
+    stocked, admin_client, monkeypatch
+):
+    monkeypatch.setattr("monitors.kinds.table.kind.MAX_SORTED", 1)
+    for table in ("fct_orders", "fctxusers"):
+        monitor = stocked.watch({"filters": [name(table)]})
+        page = admin_client.get(f"/monitors/{monitor['id']}/?find=fct").context["page"]
+        assert {result.table.name for result in page} == {table}
+
+
+@pytest.mark.parametrize("many", [0, 100])
+def test_the_counts_leave_out_tables_that_have_left_the_readers_domain(stocked, api, monkeypatch, many):
+    monkeypatch.setattr("monitors.kinds.table.kind.MANY_RESULTS", many)
+    domain = api.create("domains/", name="Shop", databases=["shop"])
+    monitor = stocked.watch(monitor={"domain": domain["id"], "audiences": []})
+    reader = browsing(api.user("viewer", domains=[domain["id"]]))
+    api.patch(f"domains/{domain['id']}/", databases=[], schemas=["shop:marts"])
+    states = reader.get(f"/monitors/{monitor['id']}/").context["states"]
+    own = [table for table, _ in stocked.results() if table != "Dim_Days"]
+    assert 0 < sum(count for _, count in states) == len(own) < len(stocked.results())
