@@ -8,12 +8,11 @@ prediction by a multiple of its own past delays.
 from bisect import bisect_right
 from collections import Counter, deque
 from collections.abc import Sequence
-from itertools import pairwise
 from math import inf
 from typing import NamedTuple
 
 from common.baselines.calendar import DAY, HOUR, MINUTE, WEEK, Calendar, date_of, month_length
-from common.baselines.values import LIMIT_WIDTH, Sensitivity, median
+from common.baselines.values import LIMIT_WIDTH, Sensitivity, gaps_between, median
 
 _DELAYS_KEPT = 60
 _GAPS_FOR_PERIOD = 40
@@ -27,7 +26,7 @@ class Due(NamedTuple):
 
 def usual_period(times: Sequence[float]) -> float:
     """The usual gap between the latest times. A little above the median, so that reruns do not shorten it."""
-    gaps = sorted([later - earlier for earlier, later in pairwise(times[-_GAPS_FOR_PERIOD - 1 :])])
+    gaps = sorted(gaps_between(times[-_GAPS_FOR_PERIOD - 1 :]))
     return gaps[len(gaps) * 6 // 10] if gaps else 0.0
 
 
@@ -59,22 +58,25 @@ class Arrivals:
 
         Pass `learn=False` if the delay says nothing about the future, for example after a confirmed outage.
         """
-        if self._all_times and at <= self._all_times[-1]:
+        all_times, times, windows = self._all_times, self._times, self._windows
+        if all_times and at <= all_times[-1]:
             return
         is_extra = self.is_extra(at)
-        self._all_times.append(at)
-        if len(self._all_times) <= 16 or len(self._all_times) % 8 == 0:
-            self.period = usual_period(self._all_times)
+        all_times.append(at)
+        if (count := len(all_times)) <= 16 or count % 8 == 0:
+            self.period = usual_period(all_times)
         if is_extra:
             return
         if after is not None:
             # After a gap in the looks, it is unknown whether the arrival was late.
-            learn = learn and not (self._windows and at - after > 2.5 * max(self._windows))
-            self._windows.append(at - after)
-        if learn and len(self._times) > 1:
+            window = at - after
+            if learn and windows and window > 2.5 * windows[-1]:
+                learn = window <= 2.5 * max(windows)
+            windows.append(window)
+        if learn and len(times) > 1:
             self._learn_delay(at)
-        self._times.append(at)
-        if len(self._times) > 1:
+        times.append(at)
+        if len(times) > 1:
             self._predicted = at + self._usual_wait(at)
             self._usual = self._at_usual_hour(self._predicted + sorted(self._drifts)[1])
 
@@ -149,8 +151,10 @@ class Arrivals:
             return predicted
         # After a weekend, an old schedule can mislead by more than half a day.
         latest = 0.75 * DAY if predicted - self._times[-1] > 1.5 * DAY else DAY / 2
-        shifts = sorted([latest - (predicted + latest - time) % DAY for time in self._times[-5:]])
-        return predicted + max(shifts[len(shifts) // 2], 0)
+        end = predicted + latest
+        shifts = sorted([latest - (end - time) % DAY for time in self._times[-5:]])
+        shift = shifts[len(shifts) // 2]
+        return predicted + shift if shift > 0 else predicted
 
     def _usual_wait(self, after: float) -> float:
         if 28.5 * DAY < self.period < 32 * DAY:
@@ -167,19 +171,19 @@ class Arrivals:
     def _usual_earlier_wait(self, after: float, cycle: float, count: int) -> float:
         """The median wait from the same moment in the last `count` days or weeks. 0 if there is none."""
         times, margin, waits = self._times, self.period / 3, []
-        first, last = times[0] - margin, times[-1] - margin
+        first, last, longest = times[0] - margin, times[-1] - margin, WEEK + margin
         for _ in range(count):
             after -= cycle
             if first <= after < last:
                 following = bisect_right(times, after + margin)
                 # A gap of over a week was an outage, and no part of a weekly rhythm.
-                if times[following] - times[following - 1] < WEEK + margin:
-                    waits.append(times[following] - after)
+                if (time := times[following]) - times[following - 1] < longest:
+                    waits.append(time - after)
         waits.sort()
         return waits[len(waits) // 2] if waits else 0
 
     def _holiday_offset(self, at: float) -> int | None:
-        if self.period > 1.5 * DAY:
+        if not self._calendar.country or self.period > 1.5 * DAY:
             return None
         offset = self._calendar.days_after_holiday(int(at // DAY))
         return offset if offset in (0, 1) else None

@@ -45,16 +45,22 @@ class Cycle(NamedTuple):
     @classmethod
     def of(cls, times: Sequence[float], gap: float) -> "Cycle":
         """The cycle of values that came at these times, usually `gap` seconds apart."""
-        period = min(_PERIODS, key=lambda period: max(period / gap, gap / period)) if gap else DAY
+        period = _nearest_period(gap) if gap else DAY
         length = min(period, DAY)
         quarters = Counter(at % length * 4 // length for at in times[-15:])
         return cls(period, (max(quarters, key=quarters.__getitem__, default=0) + 0.5) * length / 4)
 
     def place(self, at: float) -> tuple[int, int]:
         """The slot and the day. A load that comes at about midnight always counts for the same day."""
-        length = min(DAY, self.period)
-        number = round((at - self.usual_time) / length)
-        return number % (WEEK // length) if self.period < WEEK else 0, number * length // DAY
+        period, usual_time = self
+        length = min(DAY, period)
+        number = round((at - usual_time) / length)
+        return number % (WEEK // length) if period < WEEK else 0, number * length // DAY
+
+
+@lru_cache(maxsize=1024)
+def _nearest_period(gap: float) -> int:
+    return min(_PERIODS, key=lambda period: max(period / gap, gap / period))
 
 
 def date_of(day: int) -> date:

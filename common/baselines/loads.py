@@ -124,9 +124,8 @@ class Loads:
         if load.band and self._is_appended and load.value < load.band.low:
             self._add_missing(load.band.expected - load.value, load.last_seen)
         is_short_gap = load.periods > 1 and load.first_seen - load.before.at < 1.5 * self._period
-        if load.feedback != Feedback.FAULT and not is_short_gap:
-            accepted = load.feedback == Feedback.EXPECTED
-            self._baseline.add(load.at, load.value, periods=load.periods, accepted=accepted)
+        if not (is_short_gap or (load.feedback and load.feedback == Feedback.FAULT)):
+            self._baseline.add(load.at, load.value, periods=load.periods, accepted=bool(load.feedback))
 
     def _add_missing(self, rows: float, at: float) -> None:
         """Missing rows may come with one of the next few loads, which is then not too large."""

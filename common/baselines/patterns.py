@@ -5,7 +5,7 @@ from itertools import accumulate, pairwise
 from typing import NamedTuple
 
 from common.baselines.calendar import DAY, WEEK, Cycle
-from common.baselines.values import Feedback
+from common.baselines.values import Feedback, gaps_between
 
 
 class Size(NamedTuple):
@@ -41,7 +41,7 @@ def find_pattern(changes: Sequence[tuple[Size, Size]]) -> Pattern:
 
 def usual_gap(times: list[float]) -> float:
     """Half of all time passes in longer gaps than this. So the parts of one nightly load give a day."""
-    gaps = sorted([later - earlier for earlier, later in pairwise(times)])
+    gaps = sorted(gaps_between(times))
     # The longest gaps may be outages or weekends.
     gaps = gaps[: len(gaps) - min(len(gaps) // 3, 2)]
     half = sum(gaps) / 2

@@ -26,9 +26,12 @@ class Pauses:
 
     def add(self, at: float, after: float, step: float | None) -> None:
         """A change of size that was no ordinary load has no `step`."""
-        if self.feedback == Feedback.EXPECTED and (due := self.due()):
-            self._accepted[self._slot(due)] = at - self._last_load
-        self._unlearned.append((at, after, step is not None and self.feedback != Feedback.FAULT))
+        learn = step is not None
+        if self.feedback:
+            learn = learn and self.feedback != Feedback.FAULT
+            if self.feedback == Feedback.EXPECTED and (due := self.due()):
+                self._accepted[self._slot(due)] = at - self._last_load
+        self._unlearned.append((at, after, learn))
         self._last_load, self.feedback = at, None
         if step is not None:
             self.steps.append(abs(step))

@@ -50,6 +50,8 @@ class State(StrEnum):
     GREW = "grew"
 
 
+# For the code that runs for every size: an enum's member takes five times as long to look up.
+_NORMAL, _SHRANK = State.NORMAL, State.SHRANK
 _QUIET = (State.LEARNING, State.NORMAL)
 _LACKS_ROWS = (State.SMALL_LOAD, State.UNCHANGED)
 
@@ -123,8 +125,7 @@ def _follow(
     changes: list[tuple[Size, Size]] = []
     next_review = 3
     yield judge
-    for index in range(1, len(sizes)):
-        previous, size = sizes[index - 1], sizes[index]
+    for index, (previous, size) in enumerate(pairwise(sizes), 1):
         if size.value != previous.value:
             # The pattern is found without the newest size, so that a fault cannot change how it is judged.
             if len(changes) >= next_review and judge.judgement.state != State.SHRANK:
@@ -197,15 +198,16 @@ class _Judge:
         return judge
 
     def add(self, previous: Size, size: Size) -> None:
-        if self.judgement.state == State.SHRANK:
+        value, earlier = size.value, previous.value
+        if self.judgement.state is _SHRANK:
             self._follow_drop(previous, size)
-        elif size.value == previous.value:
+        elif value == earlier:
             self._no_change(size)
-        elif size.value < previous.value and self._is_appended:
+        elif value < earlier and self._is_appended:
             self._drop(previous, size)
         else:
             self._change(previous, size)
-        if size.value != previous.value:
+        if value != earlier:
             self._last_change = size.at
         if size.feedback:
             self._take_feedback(size)
@@ -243,20 +245,18 @@ class _Judge:
     def _is_stray(self, previous: Size, size: Size) -> bool:
         """A few rows that come when no load is due, such as a correction by hand, are not a load."""
         load = self._loads.current
-        is_tiny = self._is_appended and load and size.value - previous.value < load.value / 10
+        if not (self._is_appended and load and size.value - previous.value < load.value / 10):
+            return False
         was_idle = previous.at > self._last_change
         return bool(
-            is_tiny
-            and was_idle
-            and self._pauses.due()
-            and not self._pauses.may_be_due(size.at + self.period / 24)
+            was_idle and self._pauses.due() and not self._pauses.may_be_due(size.at + self.period / 24)
         )
 
     def _no_change(self, size: Size) -> None:
         load = self._loads.current
         if load and not load.is_judged and load.band and size.at >= load.complete_at:
             self._judge_load(load, size, is_complete=True)
-        if self.judgement.state in (State.UNCHANGED, State.SHRANK) or self._skims(size):
+        if self._skims(size) or self.judgement.state in (State.UNCHANGED, State.SHRANK):
             return
         if due := self._pauses.overdue(size.at):
             self.judgement = Judgement(
@@ -277,13 +277,13 @@ class _Judge:
         elif load.value < low:
             state = State.SMALL_LOAD if self._is_appended else State.SHRANK
         else:
-            state = State.NORMAL
+            state = _NORMAL
             # After a gap in the looks, it is unknown which loads the new rows belong to.
             if was.state in _LACKS_ROWS and self._is_appended and load.periods == 1:
                 came = load.is_judged or load.brought_missing_rows  # if it was judged, this is a rerun
             elif was.loaded_at == load.first_seen and was.missing_rows_came is not None:
                 came = was.missing_rows_came or load.brought_missing_rows
-        if state == State.SHRANK:
+        if state is _SHRANK:
             self._last_drop, self._loads.current = (load.before, size), None
         load.is_judged = is_complete
         slot = (self.pattern.cycle, load.at) if load.periods == 1 else None

@@ -7,9 +7,10 @@ errors, so a noisy series gets wide limits. All of this happens on a `Scale`, wh
 
 from bisect import bisect_left, insort
 from collections import deque
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from enum import StrEnum
 from math import copysign, inf, isfinite
+from operator import sub
 from typing import Literal, NamedTuple
 
 from common.baselines.calendar import DAY, WEEK, Calendar, Cycle
@@ -73,6 +74,10 @@ def median(values: Iterable[float]) -> float:
     """Twice as fast as `statistics.median`, which matters for 100,000 tables."""
     ordered = sorted(values)
     return (ordered[len(ordered) // 2] + ordered[(len(ordered) - 1) // 2]) / 2
+
+
+def gaps_between(times: Sequence[float]) -> Iterator[float]:
+    return map(sub, times[1:], times)
 
 
 def _limit(error: float, multiple: float) -> float:
@@ -231,7 +236,11 @@ class Baseline:
         else:
             deviation = scaled - slot.middle
             error = deviation - self._level - self._carried
-            if len(slot.values) > 1 and self._is_affected(day, self._calendar.is_day_off):
+            if (
+                self._calendar.country
+                and len(slot.values) > 1
+                and self._is_affected(day, self._calendar.is_day_off)
+            ):
                 return
             if accepted:
                 self._accepted_errors.append(error)
@@ -282,7 +291,7 @@ class Baseline:
             self._outliers.append((self._count, error))
         if (is_large or self._monthly) and self._cycle.period < WEEK:
             self._monthly.add(day, number % self._slots_per_day, error if is_large else 0)
-        if abs(self._run) > 1 and len(self._errors.ordered) >= 5:
+        if is_large and abs(self._run) > 1 and len(self._errors.ordered) >= 5:
             # Several large errors to one side are one fault, or a new level, so they count for little.
             error = copysign(min(abs(error), max(0.55 * narrowest, *self._errors.large())), error)
         self._errors.add(error)

@@ -17,6 +17,7 @@ from lineage.models import Measurement, Table
 
 # at, since, rows, change, written_at
 StoredRow = tuple[float, float | None, int | None, str, float | None]
+_WITHOUT_TABLE = itemgetter(1, 2, 3, 4, 5)
 
 
 class Write(NamedTuple):
@@ -67,7 +68,7 @@ def load_histories(tables: Collection[Table], since: datetime) -> dict[UUID, His
                 _Epoch("written_at"),
             )
             for pk, group in groupby(rows, itemgetter(0)):
-                stored[UUID(pk)] += [row[1:] for row in group]
+                stored[UUID(pk)] += map(_WITHOUT_TABLE, group)
         for pk, table in by_id.items():
             looked_at = round(table.looked_at.timestamp(), 3) if table.looked_at else None
             histories[pk] = build_history(stored[pk], looked_at, table.sees_writes)
@@ -124,5 +125,6 @@ class _Epoch(Func):
         return []  # Both databases return floats, and Django would convert each of them again.
 
     def as_sqlite(self, compiler: Any, connection: Any, **extra: Any) -> Any:
-        template = "ROUND((julianday(%(expressions)s) - 2440587.5) * 86400, 3)"
+        # SQLite rounds to decimals by printing the number, which is four times slower.
+        template = "ROUND((julianday(%(expressions)s) - 2440587.5) * 86400000) / 1000"
         return self.as_sql(compiler, connection, template=template, **extra)

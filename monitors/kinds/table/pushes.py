@@ -6,10 +6,10 @@ Either the pushes have stopped, or a program is in the middle of sending the tab
 from bisect import bisect_left
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
-from itertools import pairwise
 from math import ceil
 
 from common.baselines.calendar import DAY, HOUR, WEEK
+from common.baselines.values import gaps_between
 from common.formatting import format_utc
 from common.time import from_epoch
 from lineage.looks.history import History
@@ -78,7 +78,7 @@ def _longest_silence(history: History) -> float | None:
     if len(times) < _MIN_REPORTS or times[-1] - times[0] < WEEK:
         return None
     recent = times[min(bisect_left(times, times[-1] - _COMPARED_TIME), len(times) - _MIN_REPORTS) :]
-    return max(1.5 * max(later - earlier for earlier, later in pairwise(recent)), DAY)
+    return max(1.5 * max(gaps_between(recent)), DAY)
 
 
 def _after(time: datetime, seconds: float) -> datetime:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from datetime import datetime
+from itertools import starmap
 from math import inf
 from typing import NamedTuple
 
@@ -43,7 +44,7 @@ class VolumeLimits(NamedTuple):
 
 
 def sizes_of(history: History, feedback: Sequence[tuple[float, Feedback]]) -> list[Size]:
-    sizes = [Size(at, rows) for at, rows in history.sizes]
+    sizes = list(starmap(Size, history.sizes))
     return with_feedback(sizes, feedback) if feedback else sizes
 
 
