@@ -12,11 +12,15 @@ from django_q.brokers.orm import ORM
 from django_q.tasks import async_task
 
 from common.db.connections import OUTAGE_ERRORS
+from common.db.locks import MACHINES_LOCK, count_holders
 from common.wakeup import Wakeup, wake_everywhere, wake_now
 from pipeline.cluster_progress import PROGRESS
 from pipeline.workers import run_drain, run_slow_queue
 
 logger = logging.getLogger(__name__)
+
+# A machine pauses this long for each task that it runs, so that the least busy one takes the next.
+PAUSE_PER_TASK = 0.05
 
 
 class DatabaseBroker(ORM):
@@ -33,8 +37,7 @@ class DatabaseBroker(ORM):
     def dequeue(self) -> list[tuple[int, str]] | None:
         PROGRESS[self.list_key].note_asked()
         try:
-            if self._has_free_worker() and (tasks := self._take()):
-                self._taken += tuple(task_id for task_id, _ in tasks)
+            if tasks := self._take():
                 PROGRESS[self.list_key].note_taken()
                 return tasks
             self._wakeup.wait(1)
@@ -57,17 +60,19 @@ class DatabaseBroker(ORM):
                 time.sleep(1)
 
     def _take(self) -> list[tuple[int, str]] | None:
-        """An empty list means that another machine was faster, and there may be more tasks."""
+        """Takes a task only for a free worker. django-q2 would take two more, which others could run."""
+        if self._taken:
+            self._taken = tuple(self.get_connection().filter(pk__in=self._taken).values_list("pk", flat=True))
+        cluster = settings.Q_CLUSTER["ALT_CLUSTERS"].get(self.list_key, settings.Q_CLUSTER)
+        if len(self._taken) >= cluster["workers"]:
+            return None
+        if self._taken and count_holders(MACHINES_LOCK) > 1:
+            time.sleep(len(self._taken) * PAUSE_PER_TASK)
+        # An empty list means that another machine was faster, and there may be more tasks.
         while (tasks := super().dequeue()) == []:
             pass
+        self._taken += tuple(task_id for task_id, _ in tasks or ())
         return tasks
-
-    def _has_free_worker(self) -> bool:
-        """django-q2 would take two more tasks, which then wait here although another machine is idle."""
-        workers = settings.Q_CLUSTER["ALT_CLUSTERS"].get(self.list_key, settings.Q_CLUSTER)["workers"]
-        if len(self._taken) >= workers:
-            self._taken = tuple(self.get_connection().filter(pk__in=self._taken).values_list("pk", flat=True))
-        return len(self._taken) < workers
 
     @cached_property
     def _wakeup(self) -> Wakeup:

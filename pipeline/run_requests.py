@@ -19,7 +19,7 @@ from ui.api import validated_input
 
 MAX_MONITORS = 500
 # A burst of requests has ended after this pause. A long burst starts to run before it ends.
-PAUSE_SECONDS, MAX_PAUSES = 0.1, 5
+PAUSE_SECONDS, MAX_PAUSES = 0.05, 5
 
 
 def queue_rules_after_burst() -> None:
