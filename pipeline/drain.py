@@ -36,7 +36,6 @@ MAX_SALVAGE_TRIES = 60
 LAST_PUSH_STEP = timedelta(seconds=10)
 
 Integrations = dict[UUID | None, Integration]
-_turns = Turns()
 _any_event_waits = compile_exists(Entry.objects.filter(lane=Queue.FAST))
 
 
@@ -48,7 +47,7 @@ def drain_once(is_paced: bool = False) -> int:
     if not _any_event_waits():
         return 0
     with session_lock("drain"):
-        return sum(map(_process_batch, _turns.next_batches(is_paced)))
+        return _turns.take_turn(is_paced)
 
 
 def process_slow_entry() -> bool:
@@ -65,7 +64,7 @@ def process_slow_entry() -> bool:
     return True
 
 
-def _process_batch(entries: list[Entry]) -> int:
+def _process_batch(entries: list[Entry]) -> None:
     with inbox.attempt(entries):
         integrations = _integrations()
         # The entries of a deleted integration are deleted, like the rest of its data.
@@ -74,7 +73,6 @@ def _process_batch(entries: list[Entry]) -> int:
             Entry.objects.filter(source_id__in=deleted, pk__in=[entry.pk for entry in entries]).delete()
         if live := [entry for entry in entries if entry.source_id not in deleted]:
             _process(live, integrations)
-    return len(entries)
 
 
 def _process(entries: list[Entry], integrations: Integrations) -> None:
@@ -149,3 +147,6 @@ def _update_last_push(payloads: Payloads) -> None:
 @cached_config
 def _integrations() -> Integrations:
     return {integration.pk: integration for integration in Integration.objects.defer("settings")}
+
+
+_turns = Turns(_process_batch)

@@ -120,6 +120,11 @@ def take(queue: Queue, max_weight: int, sources: list[UUID] | None = None) -> li
     return list(taken)
 
 
+def put_back(entries: list[Entry]) -> None:
+    """Undoes `take`, for entries that were not at fault."""
+    Entry.objects.filter(pk__in=[entry.pk for entry in entries]).update(tries=F("tries") - 1)
+
+
 @contextmanager
 def attempt(entries: list[Entry]) -> Iterator[None]:
     """If the block raises, a single entry is set aside. A database outage does not count as a try."""
@@ -128,7 +133,7 @@ def attempt(entries: list[Entry]) -> Iterator[None]:
     except Exception as error:
         if is_outage(error):
             with suppress(*OUTAGE_ERRORS):
-                Entry.objects.filter(pk__in=[entry.pk for entry in entries]).update(tries=F("tries") - 1)
+                put_back(entries)
             raise
         record_error(entries, error)
 

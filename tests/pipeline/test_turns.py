@@ -1,13 +1,16 @@
 """One integration's backlog does not delay the others, and changes nothing in what is alerted."""
 
 from datetime import timedelta
+from itertools import count
+from types import SimpleNamespace
 from uuid import UUID
 
 import pytest
+from django.db import connection
 from django.utils import timezone
 
 from audiences.outbox.sender import send_due
-from pipeline import turns
+from pipeline import drain, inbox, turns
 from pipeline.deadlines.watermark import IngestWatermark
 from pipeline.drain import drain_once
 from tests.pipeline.test_drain import post
@@ -22,8 +25,8 @@ def small_batches(monkeypatch):
     monkeypatch.setattr(turns, "BACKLOG_WEIGHT", 2)
 
 
-def flood(api, integration, count=8):
-    for _ in range(count):
+def flood(api, integration, entries=8):
+    for _ in range(entries):
         post(api, integration, run_event(integration["name"], "success"))
 
 
@@ -80,6 +83,28 @@ def test_only_the_integration_with_the_backlog_holds_back_its_late_jobs(api, etl
     watermark = IngestWatermark()
     assert watermark.has_processed(UUID(etl["id"]), sent_at + timedelta(minutes=4))
     assert not watermark.has_processed(UUID(busy["id"]), sent_at)
+
+
+def test_a_paced_batch_gives_way_and_loses_nothing(api, etl, monkeypatch):
+    """Only PostgreSQL has long batches. On SQLite, the failure is next after a short one."""
+    monkeypatch.setattr(turns, "MAX_WEIGHT", {"sqlite": 8, "postgresql": 8})
+    for name, value in {"MIN_WEIGHT": 2, "BATCH_SECONDS": 1e-9, "LONG_BATCH_SECONDS": 1e9}.items():
+        monkeypatch.setattr(turns, name, value)
+    monkeypatch.setattr(turns, "CHECK_SECONDS", 0)
+    monkeypatch.setattr(turns, "time", SimpleNamespace(monotonic=count(1).__next__))
+    monkeypatch.setattr(drain, "_turns", turns.Turns(drain._process_batch))
+    busy, take = api.integration(), inbox.take
+    for _ in range(12):
+        post(api, busy, run_event("busy"))
+    drain_once(is_paced=True)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(inbox, "take", lambda *given: (take(*given), post(api, etl, run_event("load")))[0])
+        drain_once(is_paced=True)
+    drain_once(is_paced=True)
+    assert failed_jobs(api) == ["busy"] * (4 if connection.vendor == "postgresql" else 6) + ["load"]
+    api.settle()
+    assert failed_jobs(api) == ["busy"] * 12 + ["load"]
 
 
 class TestACauseInABacklog:
