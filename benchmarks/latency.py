@@ -30,7 +30,7 @@ class Stopwatch(Receiver):
         self.reply = self._note
 
     def _note(self, request: Any) -> tuple[int, str]:
-        if request.path == "/hang":
+        if request.path.startswith("/hang"):
             self.over.wait()
         else:
             self.last_at = time.perf_counter()

@@ -91,25 +91,31 @@ def postgres_database() -> Iterator[str]:
             yield create_database(own.url)
 
 
+def execute(url: str, statements: list[str]) -> None:
+    # A connection reports its writes to the statistics when it closes.
+    with psycopg.connect(url, autocommit=True) as connection:
+        for start in range(0, len(statements), 200):
+            connection.execute("; ".join(statements[start : start + 200]))
+
+
+def create_tables(url: str) -> list[str]:
+    names = [f"s{number % SCHEMAS}.t{number}" for number in range(REAL_TABLES)]
+    columns = ", ".join(f"n AS c{number}" for number in range(10))
+    execute(url, [f"CREATE SCHEMA s{number}" for number in range(SCHEMAS)])
+    execute(url, [f"CREATE TABLE {name} AS SELECT {columns} FROM generate_series(1, 20) n" for name in names])
+    return names
+
+
 def look_at_postgres(api: Any) -> Iterator[list[object]]:
     from django.utils import timezone
 
-    def execute(statements: list[str]) -> None:
-        # A connection reports its writes to the statistics when it closes.
-        with psycopg.connect(url, autocommit=True) as connection:
-            for start in range(0, len(statements), 200):
-                connection.execute("; ".join(statements[start : start + 200]))
-
     with postgres_database() as url:
-        names = [f"s{number % SCHEMAS}.t{number}" for number in range(REAL_TABLES)]
-        columns = ", ".join(f"n AS c{number}" for number in range(10))
-        execute([f"CREATE SCHEMA s{number}" for number in range(SCHEMAS)])
-        execute([f"CREATE TABLE {name} AS SELECT {columns} FROM generate_series(1, 20) n" for name in names])
+        names = create_tables(url)
         warehouse = api.create("warehouses/", name="Real", type="postgres", url=url)
         watch(api, warehouse)
         now = timezone.now()
         yield run(f"First look at {REAL_TABLES:,} PostgreSQL tables, counting all", warehouse, now)
-        execute([f"INSERT INTO {name} SELECT * FROM {name}" for name in names[:CHANGED]])
+        execute(url, [f"INSERT INTO {name} SELECT * FROM {name}" for name in names[:CHANGED]])
         yield run(f"Next look, {CHANGED} of them changed", warehouse, now + 2 * HOUR)
         yield run("Next look, none changed", warehouse, now + 4 * HOUR)
 
