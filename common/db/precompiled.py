@@ -35,16 +35,12 @@ def precompiled(model: type[Model], condition: Q) -> Q:
 
 def _field_paths(query: Query) -> dict[str, str]:
     """For each column that the query's SQL can name, the path that leads to it from the query's model."""
-    paths, prefixes = {}, {}
+    paths: dict[str, str] = {}
+    prefixes: dict[str, str] = {}
     for alias, source in query.alias_map.items():
-        join: Any = source
-        if join.parent_alias:
-            model, prefixes[alias] = (
-                join.join_field.related_model,
-                f"{prefixes[join.parent_alias]}{join.join_field.name}__",
-            )
-        else:
-            model, prefixes[alias] = query.model, ""
+        key: Any = getattr(source, "join_field", None)
+        model: Any = key.related_model if key else query.model
+        prefixes[alias] = f"{prefixes[str(source.parent_alias)]}{key.name}__" if key else ""
         for field in model._meta.concrete_fields:
             paths[f'{alias}."{field.column}"'] = prefixes[alias] + field.name
     return paths
