@@ -17,7 +17,7 @@ from alerts.retries import RetryWaits
 from alerts.routing import OwnerRouter
 from alerts.store import FAILURE_DETAILS, AlertStore, find_open_alerts
 from common.db.bulk import fetch, fetch_by_id, make
-from common.db.compiled import compile_exists
+from common.db.constant_queries import compile_exists
 from jobs.conditions import LEARNED_CONDITIONS, Condition
 from jobs.events import ProblemEvent
 from jobs.failures import DetectedFailure, has_timed_out

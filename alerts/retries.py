@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from alerts.engine.grouping import OriginEvent
 from alerts.engine.state import ActiveFailure
 from alerts.models import Alert
-from common.db.compiled import compile_exists
+from common.db.constant_queries import compile_exists
 from jobs.ingest import JobChange
 from jobs.parents import find_retried_tasks, is_among, names_of_ended
 from jobs.statuses import RUN_FAILED, SUCCEEDED

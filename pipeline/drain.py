@@ -16,8 +16,8 @@ from django.db.models import Q
 from access.config_cache import cached_config
 from alerts.ingest import process_changes
 from common.db.bulk import pipelined_inserts
-from common.db.compiled import compile_exists
 from common.db.connections import is_outage
+from common.db.constant_queries import compile_exists
 from common.db.locks import ALERTS_LOCK, session_lock, transaction_lock
 from jobs.events import Transport
 from jobs.formats.base import Payload

@@ -9,7 +9,7 @@ from django.utils import timezone
 
 from access.ids import derived_id
 from common.db.bulk import fetch_by_id, make, upsert
-from common.db.compiled import compile_rows
+from common.db.constant_queries import compile_rows
 from jobs.events import RunEvent
 from jobs.formats.base import Shape
 from jobs.formats.openlineage.translation import OpenLineageEvent

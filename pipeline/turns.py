@@ -26,6 +26,7 @@ MIN_WEIGHT, MAX_WEIGHT = 250, {"sqlite": 1500, "postgresql": 5000}
 BACKLOG_WEIGHT = 500
 
 # Hand-written, because the ORM cannot skip through an index. It reads few entries of each integration.
+# With `=` in place of BETWEEN, PostgreSQL would search the whole backlog for each quiet integration.
 _NEXT_SOURCE = "SELECT source_id FROM pipeline_entry WHERE lane = 'fast' AND {} ORDER BY source_id LIMIT 1"
 _WAITING_SOURCES = f"""
     WITH RECURSIVE sources(id) AS (
@@ -34,7 +35,8 @@ _WAITING_SOURCES = f"""
     )
     SELECT id, (
         SELECT sum(weight) - max(weight) > %s FROM (
-            SELECT weight FROM pipeline_entry WHERE lane = 'fast' AND source_id = sources.id LIMIT %s
+            SELECT weight FROM pipeline_entry
+            WHERE lane = 'fast' AND source_id BETWEEN sources.id AND sources.id ORDER BY source_id, id LIMIT %s
         ) some_entries
     ) FROM sources WHERE id IS NOT NULL
 """

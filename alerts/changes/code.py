@@ -7,7 +7,7 @@ from django.db.models import Exists, OuterRef, Q
 
 from alerts.changes.evidence import Change, ChangeKind, Rank, Search, join_names
 from alerts.models import Failure
-from common.db.compiled import compile_exists
+from common.db.constant_queries import compile_exists
 from jobs.models import CodeChange, Run
 from lineage.graph.traversal import GraphReader, Visibility
 from lineage.names import TableName

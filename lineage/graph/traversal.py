@@ -18,7 +18,7 @@ from django.db.models.expressions import RawSQL
 
 from access.models import Domain
 from access.scope import Scope
-from common.db.compiled import compile_exists
+from common.db.constant_queries import compile_exists
 from jobs.models import Job
 from jobs.owners import split_owners, without_default
 from lineage.graph.edge_sets import INLET, OUTLET, EdgeSet, job_node
