@@ -36,7 +36,8 @@ _WAITING_SOURCES = f"""
     SELECT id, (
         SELECT sum(weight) - max(weight) > %s FROM (
             SELECT weight FROM pipeline_entry
-            WHERE lane = 'fast' AND source_id BETWEEN sources.id AND sources.id ORDER BY source_id, id LIMIT %s
+            WHERE lane = 'fast' AND source_id BETWEEN sources.id AND sources.id
+            ORDER BY source_id, id LIMIT %s
         ) some_entries
     ) FROM sources WHERE id IS NOT NULL
 """
