@@ -37,6 +37,7 @@ logger = logging.getLogger(__name__)
 MAX_LISTED, MAX_ERROR = 100, 500
 # Of each alert, a digest reads this many of the latest failures, and as many that have not recovered.
 MAX_FAILURES_READ = 200
+ALERTS_PER_READ = 25
 # A failure's job, its table and its subject, as messages list them.
 _Subject = tuple[str, str, str]
 
@@ -136,12 +137,20 @@ def _find_entries(progress: DigestProgress) -> list[_Entry]:
         origins = {origin for alert in alerts for origin in alert.state.origins}
         # A recurring silence that covers the digest's time would hide an open failure from every digest.
         silences = ActiveSilences(timezone.now(), origins, with_recurring=False)
-        for alert in alerts:
-            own = {
+        own = {
+            alert: {
                 pk: policies[pk] for pk in alert.state.monitors if _is_for(progress, alert, policies.get(pk))
             }
-            if own and (entry := _build_entry(alert, own, new_ids[alert.pk], audience_id, silences)):
-                entries.append(entry)
+            for alert in alerts
+        }
+        for chunk in in_chunks([alert for alert in alerts if own[alert]], ALERTS_PER_READ):
+            active = {alert: _active_ids(alert, own[alert], audience_id, silences) for alert in chunk}
+            wanted = {pk for alert in chunk for pk in (*active[alert], *new_ids[alert.pk])}
+            rows = Failure.objects.select_related("job").in_bulk(wanted)
+            built = (
+                _build_entry(alert, own[alert], active[alert], new_ids[alert.pk], rows) for alert in chunk
+            )
+            entries += filter(None, built)
     return sorted(
         entries, key=lambda own: (not own.is_open, not own.is_new, own.priority, own.alert.opened_at)
     )
@@ -158,25 +167,30 @@ def _is_for(progress: DigestProgress, alert: Alert, policy: AlertPolicy | None) 
     )
 
 
-def _build_entry(
-    alert: Alert,
-    policies: Mapping[str, AlertPolicy],
-    new_ids: list[UUID],
-    audience_id: str,
-    silences: ActiveSilences,
-) -> _Entry | None:
-    """It has what failed since the last digest, and what still fails. Silenced failures are left out."""
-    parts = {pk: alert.state.monitors[pk] for pk in policies}
+def _active_ids(
+    alert: Alert, policies: Mapping[str, AlertPolicy], audience_id: str, silences: ActiveSilences
+) -> list[UUID]:
+    """The failures that have not recovered. Silenced ones are left out."""
     waiting = {
         policy.id for policy, route in digest_routes(alert, policies) if route.audience_id == audience_id
     }
-    active_ids = [
+    return [
         UUID(active.failure_id)
         for part_id in sorted(waiting)
-        for active in parts[part_id].failures.values()
+        for active in alert.state.monitors[part_id].failures.values()
         if not silences.until(policies[part_id], active.origin, timezone.now().timestamp())
     ][:MAX_FAILURES_READ]
-    rows = Failure.objects.select_related("job").in_bulk({*active_ids, *new_ids})
+
+
+def _build_entry(
+    alert: Alert,
+    policies: Mapping[str, AlertPolicy],
+    active_ids: list[UUID],
+    new_ids: list[UUID],
+    rows: Mapping[UUID, Failure],
+) -> _Entry | None:
+    """It has what failed since the last digest, and what still fails."""
+    parts = {pk: alert.state.monitors[pk] for pk in policies}
     new = [
         rows[pk]
         for pk in new_ids
