@@ -10,7 +10,7 @@ from uuid import UUID
 
 from django.core.exceptions import ValidationError
 from django.db import models
-from django.db.models import Q
+from django.db.models import Exists, OuterRef, Q
 from django.utils import timezone
 
 from access.encryption import EncryptedJSONField
@@ -366,6 +366,8 @@ class VolumeResult(Guarded):
 
     class Meta:
         indexes = [
+            # The ids are hashes, so reading all of a rule's results through the next index is much slower.
+            models.Index(fields=["rule"], name="results_in_stored_order"),
             models.Index(fields=["rule", "id"], name="results_of_rule"),
             models.Index(fields=["rule", "state", "id"], name="results_by_state"),
         ]
@@ -463,11 +465,15 @@ class MonitorName(NamedTuple):
     name: str
 
 
-def monitors_by_node(visibility: "Visibility", nodes: object) -> dict[int, list[MonitorName]]:
+def monitors_by_node(visibility: "Visibility", nodes: Any) -> dict[int, list[MonitorName]]:
     """The visible, enabled monitors of the tables at these lineage nodes, given as ids or as a subquery."""
-    monitors = visibility(Monitor).filter(rule__results__table__node__in=nodes, status=Monitor.Status.ENABLED)
+    # With a join, SQLite would start from a domain's monitors, and read all of their results.
+    monitor = visibility(Monitor).filter(pk=OuterRef("rule__monitor"), status=Monitor.Status.ENABLED)
+    results = TableResult.objects.filter(Exists(monitor), table__node__in=nodes)
     found = defaultdict(list)
-    for node, pk, name in monitors.values_list("rule__results__table__node", "pk", "name").distinct():
+    for node, pk, name in results.values_list(
+        "table__node", "rule__monitor", "rule__monitor__name"
+    ).distinct():
         found[node].append(MonitorName(pk, name))
     return found
 
