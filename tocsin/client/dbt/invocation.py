@@ -75,9 +75,9 @@ class Invocation:
         if name == "GenericExceptionOnRun":
             self.logged_errors.append(node_error(data["unique_id"], data["exc"]))
         elif name == "CatchableExceptionOnRun":
-            self.logged_errors.append(data["exc"])
+            self.logged_errors.append(str(data["exc"]))
         elif info.get("level") == "error":
-            self.logged_errors.append(info.get("msg") or "")
+            self.logged_errors.append(str(info.get("msg") or ""))
         if name == "MainReportArgs":
             self._fails_fast = data["args"].get("fail_fast") == "True"
         elif name == "ArtifactWritten":
@@ -94,9 +94,9 @@ class Invocation:
         elif name == "LogHookEndLine":
             self.hook_failed |= data["status"] == "error"
         elif name in FATAL_ENTRIES:
-            self.errors.append(data["exc"])
+            self.errors.append(str(data["exc"]))
         elif name == "RunResultError" and (node.get("resource_type") == "operation" or not self.builds):
-            self.errors.append(data["msg"])
+            self.errors.append(str(data["msg"]))
 
     def take_results(self) -> Json:
         """The results since the last call, with the part of the manifest that describes them."""

@@ -15,7 +15,7 @@ from datetime import datetime, timedelta
 from itertools import pairwise
 from pathlib import Path
 
-from tocsin.client.dbt.settings import Settings
+from tocsin.client.dbt.settings import UNKNOWN_SHAPE, Settings
 from tocsin.shared.dbt import Json
 
 LEVELS = {"debug": 0, "test": 0, "info": 1, "warn": 2, "error": 3, "none": 4}
@@ -49,7 +49,7 @@ class LiveLog:
                 entry = json.loads(line)
                 is_wanted = LEVELS.get(entry["info"]["level"], 0) >= self._level
                 text = line if self._format == "json" else self._as_text(entry["info"])
-            except (ValueError, LookupError, TypeError, OverflowError, RecursionError):
+            except (ValueError, OverflowError, RecursionError, *UNKNOWN_SHAPE):
                 copied.append(line)
                 continue
             entries.append(entry)
