@@ -125,7 +125,7 @@ def _find_entries(progress: DigestProgress) -> list[_Entry]:
             "alert", flat=True
         )
     }
-    entries = []
+    entries: list[_Entry] = []
     for ids in in_chunks(sorted(alert_ids)):
         new_ids: dict[UUID, list[UUID]] = defaultdict(list)
         for alert_id, failure_id in (
