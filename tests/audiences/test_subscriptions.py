@@ -194,7 +194,8 @@ def test_more_subscribers_and_events_take_no_more_queries(api, etl):
         )
         with CaptureQueriesContext(connection) as queries:
             drain_once()
-        counts.append(len(queries))
+        # Whether the time of the last push is stored depends on the clock.
+        counts.append(sum('SET "last_push_at"' not in query["sql"] for query in queries))
     assert counts[0] == counts[1]
 
 
