@@ -11,14 +11,17 @@ from alerts.timers import review_edits, send_due_notifications
 from audiences.models import Delivery
 from jobs.conditions import LEARNED_CONDITIONS
 from jobs.models import Job
+from lineage.models import Table
+from monitors.models import ScheduledRule, TableResult
 from pipeline.deadlines.checker import check_jobs
 from pipeline.drain import drain_once
 from pipeline.inbox import accept
 from pipeline.intake.jobs import RUNS
+from pipeline.scheduled_monitors import run_due_rules
 from tests.support.driver import run_event
 
 
-def check_open_alerts():
+def check_open_alerts(holds_a_table=False):
     with time_machine.travel(Alert.objects.latest("opened_at").opened_at, tick=False) as clock:
         seen = set(Delivery.objects.values_list("pk", flat=True))
 
@@ -32,7 +35,7 @@ def check_open_alerts():
             seen.update(pk for pk, _, _ in rows)
             return sorted((message["type"], channel) for _, message, channel in rows)
 
-        check_escalating_alert(messages_after)
+        check_escalating_alert(messages_after, holds_a_table)
         check_silenced_alert(messages_after)
 
 
@@ -46,7 +49,27 @@ def check_job_timing():
     assert not Failure.objects.filter(condition__in=LEARNED_CONDITIONS).exists()
 
 
-def check_escalating_alert(messages_after):
+def check_learned_state():
+    """Judging the stored history again finds what the release found, and notifies nobody again."""
+
+    def state():
+        results = TableResult.objects.filter(rule__monitor__type="table").values_list("pk", "state")
+        return set(results), set(Alert.objects.values_list("pk", "status")), Delivery.objects.count()
+
+    before, latest = state(), Alert.objects.latest("opened_at").opened_at
+    assert {"breached", "passing"} <= {own for _, own in before[0]}
+    with time_machine.travel(latest + timedelta(seconds=30), tick=False):
+        rule = ScheduledRule.objects.filter(monitor__type="table").first()
+        Table.objects.update(stored_at=timezone.now())
+        ScheduledRule.objects.filter(monitor__type="table").update(due_at=timezone.now())
+        run_due_rules(rule.warehouse_id)
+        check_jobs(seconds=60)
+        drain_once()
+        assert ScheduledRule.objects.get(pk=rule.pk).last_run_at == timezone.now()
+    assert state() == before
+
+
+def check_escalating_alert(messages_after, holds_a_table):
     """Its monitor notifies Teams and email at once, and SMS after 15 minutes. The release had sent all."""
     alert = open_alert_of("payments_sync")
     assert messages_after(alert, minutes=1) == []
@@ -55,6 +78,12 @@ def check_escalating_alert(messages_after):
     assert messages_after(alert, minutes=2) == [("alert.updated", "sms")]
     push("ledger_reconcile", "success", check_totals="success")
     push("payments_sync", "success", fetch_charges="success", another_task="success")
+    if holds_a_table:  # The table below the job is still stale, and its monitor notifies Teams and email too.
+        assert messages_after(alert, minutes=1) == [("alert.closed", "sms")]
+        active = Alert.objects.get(pk=alert.pk).state.monitors.values()
+        stale = {str(pk) for pk in alert.origins.exclude(table=None).values_list("table", flat=True)}
+        assert {failure.origin for own in active for failure in own.failures.values()} == stale != set()
+        return
     assert messages_after(alert, minutes=1) == [("alert.closed", name) for name in ("email", "sms", "teams")]
     assert Alert.objects.get(pk=alert.pk).status == "recovered"
 

@@ -24,7 +24,7 @@ from django.contrib.auth.models import Group
 from django.test import Client
 from access.models import User
 from alerts.models import Alert
-from lineage.models import Edge
+from lineage.models import Edge, Table
 from monitors.models import Monitor
 from monitors.config import current_monitor_config
 
@@ -38,7 +38,7 @@ for name, roles in {"write_sql_monitor": {"admin", "editor"}, "sample_rows_monit
     assert {role.name for role in Group.objects.filter(permissions__codename=name)} == roles
 client = Client(SERVER_NAME="localhost")
 client.force_login(User.objects.get(username="admin"))
-for row in [*Alert.objects.all(), *Monitor.objects.all()]:
+for row in [*Alert.objects.all(), *Monitor.objects.all(), *Table.objects.filter(is_reported=True)[:3]]:
     assert client.get(row.get_absolute_url()).status_code == 200, row
 print(json.dumps(counts))
 """
@@ -57,6 +57,12 @@ from tests.upgrades.alerts_after_upgrade import check_job_timing, check_open_ale
 
 check_open_alerts()
 check_job_timing()
+"""
+CHECK_LEARNED_STATE = """
+from tests.upgrades.alerts_after_upgrade import check_learned_state, check_open_alerts
+
+check_learned_state()
+check_open_alerts(holds_a_table=True)
 """
 RUN_THE_SCHEDULE = """
 from django_q.models import OrmQ
@@ -101,14 +107,25 @@ def tocsin(tmp_path):
 
 
 @pytest.mark.parametrize("release", ["0.1.0", "0.2.0"])
-def test_a_released_database_opens_whole(tocsin, tmp_path, receiver, release):
+def test_a_release_without_table_monitors_opens_whole(tocsin, tmp_path, receiver, release):
     backup = Path(__file__).with_name(f"{release}.zip")
     tocsin("restore", with_stored_tasks(backup, tmp_path / "backup"))
     receiver.reply = lambda request: (200, {})
     script = READ_EVERYTHING + RUN_THE_SCHEDULE.format(url=receiver.url) + CHECK_OPEN_ALERTS
     counts = json.loads(tocsin("manage", "shell", "-v0", "-c", script, Q_CLUSTER_NAME="collection"))
     assert any("/jobs/list" in request.path for request in receiver.requests)
+    assert_no_row_is_lost(backup, counts, tmp_path)
 
+
+@pytest.mark.parametrize("release", ["0.3.0"])
+def test_a_release_with_table_monitors_opens_whole(tocsin, tmp_path, release):
+    backup = Path(__file__).with_name(f"{release}.zip")
+    tocsin("restore", backup)
+    counts = json.loads(tocsin("manage", "shell", "-v0", "-c", READ_EVERYTHING + CHECK_LEARNED_STATE))
+    assert_no_row_is_lost(backup, counts, tmp_path)
+
+
+def assert_no_row_is_lost(backup, counts, tmp_path):
     with (
         zipfile.ZipFile(backup) as archive,
         closing(sqlite3.connect(archive.extract("tocsin.sqlite3", tmp_path))) as old,
