@@ -10,10 +10,10 @@ from access.gate import visible
 from access.models import AnyUser
 from alerts.models import Alert, AlertOrigin, Failure
 from alerts.root_cause import find_failures_at
+from common.db.id_filters import with_ids
 from lineage.graph.traversal import GraphReader, Visibility, id_list
 from lineage.models import Edge, Node, Table
 from lineage.models.graph import EdgeOrigin
-from monitors.kinds.job.coverage import with_ids
 
 
 def one_failure_at_each(nodes: Collection[int], visibility: Visibility) -> dict[int, Failure]:

@@ -14,9 +14,9 @@ from access.gate import visible
 from access.models import AnyUser, Domain
 from audiences.models import Audience
 from common.chunks import CHUNK_SIZE
+from common.db.id_filters import with_ids
 from jobs.models import Integration
 from monitors.kinds import kind_choices
-from monitors.kinds.job.coverage import with_ids
 from monitors.models import Monitor
 from monitors.spec import Priority
 from monitors.warnings import monitors_notifying_nobody

@@ -13,10 +13,10 @@ from django.db.models import Q, QuerySet
 
 from access.config_cache import cached_config
 from audiences.models import Recipient
+from common.db.id_filters import with_ids
 from jobs.models import Job
 from monitors.config import build_monitor_config, current_monitor_config
 from monitors.editing import group_by_kind
-from monitors.kinds.job.coverage import with_ids
 from monitors.models import Monitor, MonitorAudience
 from monitors.spec import FIRST_TRIAGE, Triage
 

@@ -19,10 +19,11 @@ from rest_framework.views import APIView
 from access.gate import sees_all, sees_any, visible
 from access.models import AnyUser
 from alerts.models import Alert, AlertMonitor, AlertOrigin, Failure, Status, Verdict
+from common.db.id_filters import with_ids
 from jobs.conditions import Condition
 from jobs.models import Job
 from monitors.config import current_monitor_config
-from monitors.kinds.job.coverage import covered_for_user, monitors_covering_no_job, with_ids
+from monitors.kinds.job.coverage import covered_for_user, monitors_covering_no_job
 from monitors.models import Monitor
 from monitors.warnings import monitors_notifying_nobody
 from ui.api import Named, validated_input
@@ -166,13 +167,10 @@ def _timing(times: Iterable[float | None]) -> dict[str, Any]:
 def _unmonitored_jobs(user: AnyUser, failures: QuerySet[Failure]) -> dict[str, Any]:
     """Jobs that failed with no monitor, and still have none."""
     by_job = failures.filter(verdict__in=UNMONITORED).exclude(job=None).values("job")
-    worst = by_job.annotate(failures=Count("pk"), last_failure_at=Max("arrived_at")).order_by(
-        "-failures", "job"
-    )
-    jobs = Job.objects.filter(
-        with_ids([row["job"] for row in worst]), ~covered_for_user(user), is_active=True
-    )
-    uncovered = set(jobs.values_list("pk", flat=True))
+    counted = by_job.annotate(failures=Count("pk"), last_failure_at=Max("arrived_at"))
+    worst = list(counted.order_by("-failures", "job"))
+    jobs = Job.objects.filter(with_ids([row["job"] for row in worst]), is_active=True)
+    uncovered = set(jobs.filter(~covered_for_user(user)).values_list("pk", flat=True))
     rows = [row for row in worst if row["job"] in uncovered]
     return {"total": len(rows), "results": _with_job_names(rows[:MAX_GAPS_LISTED])}
 

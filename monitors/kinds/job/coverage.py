@@ -5,7 +5,6 @@ projects and picked ids become SQL. The few jobs that a monitor names in any oth
 tested in Python.
 """
 
-import json
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
@@ -16,7 +15,7 @@ from uuid import UUID
 
 from django.core.exceptions import EmptyResultSet
 from django.db import connection
-from django.db.models import BooleanField, Count, ExpressionWrapper, Func, Q, QuerySet
+from django.db.models import BooleanField, Count, ExpressionWrapper, Q, QuerySet
 from django.db.models.expressions import RawSQL
 
 from access.config_cache import cached_config
@@ -24,6 +23,7 @@ from access.gate import may, permitted, scope_of
 from access.models import AnyUser
 from access.scope import NOTHING
 from common.chunks import in_chunks
+from common.db.id_filters import with_ids
 from common.db.precompiled import precompiled
 from jobs.models import Job, JobTag
 from monitors.config import AlertPolicy, build_monitor_config, current_monitor_config
@@ -112,28 +112,6 @@ def monitors_covering_no_job(
     return remaining
 
 
-def with_ids(ids: Collection[UUID]) -> Q:
-    """Like `Q(pk__in=ids)`, which takes ten times as long to compile for a monitor's 5,000 picks."""
-    return Q(_AmongIds(ids)) if ids else NOTHING
-
-
-def ids_missing_from(jobs: QuerySet[Job], ids: Collection[UUID]) -> set[UUID]:
-    """Those of the ids that none of the jobs has. Of 5,000 picks few are missing, so this loads little."""
-    if not ids:
-        return set()
-    try:
-        sql, parameters = jobs.filter(pk=RawSQL("wanted.value", [])).values("pk").query.sql_with_params()
-    except EmptyResultSet:
-        return set(ids)
-    if connection.vendor == "postgresql":
-        wanted, listed = "unnest(%s::uuid[]) wanted(value)", "{" + ",".join(pk.hex for pk in ids) + "}"
-    else:
-        wanted, listed = "json_each(%s) wanted", json.dumps([pk.hex for pk in ids])
-    with connection.cursor() as cursor:
-        cursor.execute(f"SELECT value FROM {wanted} WHERE NOT EXISTS ({sql})", [listed, *parameters])
-        return {UUID(str(pk)) for (pk,) in cursor.fetchall()}
-
-
 def _one_job_for_each_tag(jobs: QuerySet[Job], tags: Collection[str]) -> set[UUID]:
     """One index lookup for each tag. It is SQL because the ORM cannot select from a list of values."""
     first = jobs.filter(tag_rows__tag=RawSQL("wanted.column1", [])).values("pk")[:1]
@@ -145,24 +123,6 @@ def _one_job_for_each_tag(jobs: QuerySet[Job], tags: Collection[str]) -> set[UUI
             cursor.execute(f"SELECT ({sql}) FROM (VALUES {wanted}) wanted", [*parameters, *chunk])
             ids |= {UUID(str(pk)) for (pk,) in cursor.fetchall() if pk}
     return ids
-
-
-class _AmongIds(Func):
-    output_field = BooleanField()
-
-    def __init__(self, ids: Collection[UUID]) -> None:
-        super().__init__("pk")
-        self.ids = [pk.hex for pk in ids]
-
-    def as_sqlite(self, compiler: Any, connection: Any, **_: Any) -> Any:
-        return self.as_sql(
-            compiler, connection, template="%(expressions)s IN ('" + "','".join(self.ids) + "')"
-        )
-
-    def as_postgresql(self, compiler: Any, connection: Any, **_: Any) -> Any:
-        # PostgreSQL parses one array much faster than a list of as many values.
-        template = "%(expressions)s = ANY('{" + ",".join(self.ids) + "}'::uuid[])"
-        return self.as_sql(compiler, connection, template=template)
 
 
 class _CoveragePlan(NamedTuple):

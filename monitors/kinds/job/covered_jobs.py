@@ -13,9 +13,10 @@ from django.utils import timezone
 from access.gate import in_domain, may, scope_of, sees_all, visible
 from access.models import AnyUser
 from access.scope import NOTHING
+from common.db.id_filters import ids_missing_from, with_ids
 from common.formatting import format_count
 from jobs.models import Job
-from monitors.kinds.job.coverage import compile_monitor, covered_by_compiled, ids_missing_from, with_ids
+from monitors.kinds.job.coverage import compile_monitor, covered_by_compiled
 from monitors.kinds.job.matching import CompiledMonitor
 from monitors.kinds.job.spec import Selection
 from monitors.kinds.job.warnings import find_gaps, gap_messages

@@ -12,9 +12,9 @@ from django.db.models import Q, QuerySet
 
 from access.config_cache import cached_config, invalidate_config
 from common.chunks import in_chunks
+from common.db.id_filters import with_ids
 from jobs.models import Job
 from monitors.config import current_monitor_config
-from monitors.kinds.job.coverage import with_ids
 from monitors.kinds.job.matching import MATCHED_FIELDS, CompiledMonitor, JobIndex
 from monitors.kinds.job.spec import JobRef
 from monitors.models import Monitor

@@ -18,6 +18,7 @@ from django.utils import timezone
 from access.gate import in_domain, sees_all
 from access.models import AnyUser
 from common.chunks import in_chunks
+from common.db.id_filters import ids_missing_from
 from common.formatting import format_count
 from jobs.conditions import Condition
 from jobs.models import Job, JobTag, Run
@@ -25,7 +26,7 @@ from jobs.models.run import recent_runs
 from lineage.models import Edge, Table
 from lineage.names import TableName
 from monitors.config import MonitorConfig, build_monitor_config, current_monitor_config
-from monitors.kinds.job.coverage import covered_by_compiled, ids_missing_from, visible_monitor_ids
+from monitors.kinds.job.coverage import covered_by_compiled, visible_monitor_ids
 from monitors.kinds.job.matching import CompiledMonitor, JobIndex, matches_place, matches_table, plain_name
 from monitors.kinds.job.named_jobs import index_named_jobs
 from monitors.kinds.job.spec import JobRef, JobSelector, Selection, TableSelector

@@ -5,8 +5,8 @@ from uuid import UUID
 
 from access.gate import visible
 from access.models import AnyUser
+from common.db.id_filters import with_ids
 from jobs.models import Job
-from monitors.kinds.job.coverage import with_ids
 from monitors.kinds.job.spec import JobRef, JobSelector, Selection, TableSelector
 
 HIDDEN_JOB = "A job that is gone or outside your domains"
