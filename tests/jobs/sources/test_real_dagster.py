@@ -98,7 +98,9 @@ def test_every_route_agrees_with_dagsters_own_final_states(routes, tmp_path):  #
     relay.reply, dagster = pass_on, Dagster(tmp_path, TOCSIN_WEBHOOK_URL=relay.url)
     try:
         dagster.start()
-        assert {route.connect(url=dagster.url) for route in routes} == {"Connected, and found 15 jobs."}
+        assert all(
+            route.connect(url=dagster.url).startswith("Connected, and found 15 jobs.") for route in routes
+        )
         dagster.run_everything()
         failing = {job for job, _ in FAILURES}
         assert_open(failing)

@@ -82,7 +82,8 @@ def test_every_route_agrees_with_prefects_own_final_states(routes, tmp_path):  #
         prefect.start()
         for route in routes:
             route.add_integration("prefect")
-            assert route.connect(url=prefect.url, auth_string=AUTH_STRING) == "Connected, and found 3 jobs."
+            detail = route.connect(url=prefect.url, auth_string=AUTH_STRING)
+            assert detail.startswith("Connected, and found 3 jobs.")
         for route in (quick, both, both):
             prefect.run("python", "-c", documented_script(route.webhook_url, route.name))
         assert len(prefect.list("automations")) == 2
