@@ -65,9 +65,9 @@ class AlertFilter(ReaderFilter):
     status = filters.MultipleChoiceFilter(choices=Status.choices, distinct=False)
     priority = filters.MultipleChoiceFilter(choices=Priority.choices, distinct=False)
     triage_priority = filters.MultipleChoiceFilter(choices=Triage.choices, distinct=False)
-    job = filters.UUIDFilter(method="by_origin")
+    job = filters.UUIDFilter(method="by_job")
     table = filters.UUIDFilter(method="by_table")
-    integration = filters.UUIDFilter("job__integration", method="by_origin")
+    integration = filters.UUIDFilter(method="by_integration")
     monitor = filters.UUIDFilter(method="by_monitor")
     assignee = filters.UUIDFilter()
     unassigned = filters.BooleanFilter("assignee", "isnull")
@@ -78,8 +78,15 @@ class AlertFilter(ReaderFilter):
         condition = Q(status__in=OPEN_STATUSES)
         return alerts.filter(condition if is_open else ~condition)
 
-    def by_origin(self, alerts: QuerySet[Alert], path: str, value: UUID) -> QuerySet[Alert]:
-        return alerts.filter(pk__in=visible(self.user, AlertOrigin).filter(Q((path, value))).values("alert"))
+    def by_job(self, alerts: QuerySet[Alert], _: str, pk: UUID) -> QuerySet[Alert]:
+        return alerts.filter(pk__in=visible(self.user, AlertOrigin).filter(job=pk).values("alert"))
+
+    def by_integration(self, alerts: QuerySet[Alert], _: str, pk: UUID) -> QuerySet[Alert]:
+        origins = visible(self.user, AlertOrigin).filter(job__integration=pk).values("alert")
+        if self._have_many_alerts(Job.objects.filter(integration=pk)):
+            # With EXISTS or IN, PostgreSQL may compare each alert with every one of these origins.
+            return alerts.alias(own=origins.filter(alert=OuterRef("pk"))[:1]).filter(own__isnull=False)
+        return alerts.filter(pk__in=origins)
 
     def by_table(self, alerts: QuerySet[Alert], _: str, pk: UUID) -> QuerySet[Alert]:
         return alerts.filter(alerts_of_table(self.user, pk))
@@ -88,9 +95,7 @@ class AlertFilter(ReaderFilter):
         links = visible(self.user, AlertMonitor).filter(monitor__in=_ids_by_name(Monitor.with_deleted, text))
         origins = visible(self.user, AlertOrigin).values("alert")
         jobs, tables = _ids_by_name(Job.objects, text), _ids_by_name(Table.objects, text)
-        of_jobs = AlertOrigin.objects.filter(job__in=permitted(self.user, "view", jobs))
-        if of_jobs[MANY_MATCHES:].exists() and not links.exists():
-            # Testing one alert after another fills a page sooner than finding every match.
+        if self._have_many_alerts(jobs) and not links.exists():
             is_named = Exists(jobs.filter(pk=OuterRef("job"))) | Exists(tables.filter(pk=OuterRef("table")))
             return alerts.filter(Exists(origins.filter(is_named, alert=OuterRef("pk"))))
         found = links.values("alert").union(
@@ -100,6 +105,10 @@ class AlertFilter(ReaderFilter):
 
     def by_monitor(self, alerts: QuerySet[Alert], _: str, pk: UUID) -> QuerySet[Alert]:
         return alerts.filter(pk__in=visible(self.user, AlertMonitor).filter(monitor=pk).values("alert"))
+
+    def _have_many_alerts(self, jobs: QuerySet[Job]) -> bool:
+        """If so, testing one alert after another fills a page sooner than finding every match."""
+        return AlertOrigin.objects.filter(job__in=permitted(self.user, "view", jobs))[MANY_MATCHES:].exists()
 
 
 class FailureFilter(ReaderFilter):

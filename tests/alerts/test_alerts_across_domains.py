@@ -50,7 +50,7 @@ def test_a_filter_on_something_hidden_finds_nothing(world):
 
 
 @pytest.mark.parametrize("many", [1000, 0])
-def test_a_search_finds_the_same_with_few_or_many_matches(api, world, monkeypatch, many):
+def test_filters_find_the_same_with_few_or_many_matches(api, etl, world, monkeypatch, many):
     monkeypatch.setattr(filters, "MANY_MATCHES", many)
     other = api.integration()
     api.monitor(other, name="Elsewhere")
@@ -59,6 +59,9 @@ def test_a_search_finds_the_same_with_few_or_many_matches(api, world, monkeypatc
     assert len(api.list("alerts/?search=LEDGER")) == 2
     assert [alert["id"] for alert in world.reader.list("alerts/?search=LEDGER")] == [world.alert["id"]]
     assert len(api.list("alerts/?search=e")) == len(api.list("alerts/")) == 3
+    assert len(api.list(f"alerts/?integration={other['id']}")) == 2
+    assert world.reader.list(f"alerts/?integration={other['id']}") == []
+    assert [own["id"] for own in world.reader.list(f"alerts/?integration={etl['id']}")] == [world.alert["id"]]
 
 
 def test_one_team_closing_leaves_the_other_paged(api, etl):
