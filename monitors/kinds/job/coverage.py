@@ -100,8 +100,7 @@ def monitors_covering_no_job(
             for integration_id, matcher in matchers.items()
         }
 
-    selections = (monitor.selection for monitors in remaining_monitors().values() for monitor in monitors)
-    tags = {tag for selection in selections for selector in selection.filters for tag in selector.tags}
+    tags = {tag for own in remaining_monitors().values() for monitor in own for tag in monitor.filter_tags}
     examples = Job.objects.filter(with_ids(_one_job_for_each_tag(active, tags)))
     drop_monitors_covering(examples.values_list(*MATCHED_FIELDS, named=True))
     for limit in JOBS_IN_EACH_ROUND:

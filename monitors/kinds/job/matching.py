@@ -57,6 +57,10 @@ class CompiledMonitor:
         self._filters = [_CompiledSelector(selector, has_task_refs) for selector in selection.filters]
         self._exclusions = [_CompiledSelector(selector, has_task_refs) for selector in selection.exclusions]
 
+    @property
+    def filter_tags(self) -> list[str]:
+        return [tag for selector in self._filters for tag in selector.tags]
+
     def covers(self, job: Job) -> bool:
         """Whether it covers the job or one of its tasks. It ignores whether the monitor is enabled."""
         tags = tags_of(job)
