@@ -94,9 +94,15 @@ class Databricks(Fake):
     def list_runs(self, query):
         assert int(query["limit"]) <= 25
         since, active = int(query.get("start_time_from", 0)) / 1000, query.get("active_only") == "true"
-        runs = self.select(query, lambda run: run.start.timestamp() >= since and not (active and run.end))
-        runs = [run for run in runs if run.end or query.get("completed_only") != "true"]
-        runs = [run for run in runs if query.get("run_type") in (None, self.shown(run)["run_type"])]
+
+        def is_listed(run):
+            return (
+                run.start.timestamp() >= since
+                and not (active if run.end else query.get("completed_only") == "true")
+                and query.get("run_type") in (None, self.shown(run)["run_type"])
+            )
+
+        runs = self.select(query, is_listed)
         return self.listing(query, "runs", runs[::-1], self.shown)
 
     @route("GET", "/api/2.2/jobs/runs/get")
