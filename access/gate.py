@@ -4,7 +4,7 @@ A user may act on a row in two ways. Either a role allows the action and the row
 domains, or the user has a grant on that row. Each model describes itself to the gate: see `Guarded`.
 """
 
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager
 from functools import lru_cache
 from typing import Any, TypeVar
@@ -12,12 +12,13 @@ from uuid import UUID
 
 from django.contrib.auth.models import Group, Permission
 from django.core.exceptions import PermissionDenied
-from django.db import connection, transaction
+from django.db import transaction
 from django.db.models import Model, Q, QuerySet
 from guardian.models import GroupObjectPermission, UserObjectPermission
 
 from access.models import AnyUser, Domain, Guarded, Team, User
-from access.scope import MAX_SCOPES_KEPT, CompiledSQL, Scope, reuse_scope
+from access.scope import MAX_SCOPES_KEPT, Scope, reuse_scope
+from common.db.constant_queries import compile_exists, compile_rows
 from common.db.precompiled import precompiled
 
 M = TypeVar("M", bound=Model)
@@ -155,32 +156,26 @@ def _as_rights(permissions: Iterable[Any], granted: Iterable[Any]) -> dict[str, 
 def _load_scope(user: User) -> Scope:
     if user.is_superuser:
         return Scope(user_id=user.pk, all_domains=True)
-    domains, teams_with_all_domains, *rights = _scope_queries(user.pk)
-    return Scope.of_domains(
-        Domain.objects.raw(*domains),
-        user_id=user.pk,
-        all_domains=user.all_domains or bool(_rows(teams_with_all_domains)),
-        **_as_rights(*map(_rows, rights)),
-    )
+    return _scope_loader(user.pk)(user.all_domains)
 
 
 @lru_cache(MAX_SCOPES_KEPT)
-def _scope_queries(user_id: UUID) -> list[CompiledSQL]:
-    """Every request runs these, and building them takes several times as long as running them."""
+def _scope_loader(user_id: UUID) -> Callable[[bool], Scope]:
+    """Every request runs these queries, and building them takes several times as long as running them."""
 
     def held(model: Any, by_user: str) -> QuerySet:
         own, of_teams = (model.objects.filter(**{path: user_id}) for path in (by_user, "teams__members"))
         return model.objects.filter(Q(pk__in=own) | Q(pk__in=of_teams)).order_by()
 
-    teams = Team.objects.filter(members=user_id, all_domains=True).order_by().values("pk")
-    queries = held(Domain, "users"), teams, *_rights_queries(held(Group, "user"), [user_id])
-    return [rows.query.sql_with_params() for rows in queries]
-
-
-def _rows(query: CompiledSQL) -> list[tuple[Any, ...]]:
-    with connection.cursor() as cursor:
-        cursor.execute(*query)
-        return cursor.fetchall()
+    domains = held(Domain, "users").query.sql_with_params()
+    team_has_all_domains = compile_exists(Team.objects.filter(members=user_id, all_domains=True))
+    permissions, grants = map(compile_rows, _rights_queries(held(Group, "user"), [user_id]))
+    return lambda all_domains: Scope.of_domains(
+        Domain.objects.raw(*domains),
+        user_id=user_id,
+        all_domains=all_domains or team_has_all_domains(),
+        **_as_rights(permissions(), grants()),
+    )
 
 
 def _granted_parent_ids(user: AnyUser, action: str, model: Any) -> list[str]:
