@@ -33,9 +33,8 @@ def load_django(*, migrate: bool = True) -> None:
     django.setup()
     if migrate:
         call_command("migrate", verbosity=0, skip_checks=True)
-    # As the server sets them for its workers.
+    # As the server does for its workers.
     gc.freeze()
-    gc.set_threshold(100_000)
 
 
 def admin_driver() -> Any:
