@@ -24,7 +24,8 @@ from access.models import AnyUser
 from alerts.models import Alert, Failure, Rerun
 from alerts.slack.refresh_queue import queue_refresh
 from alerts.store import edit_alerts
-from common.db.locks import file_lock, transaction_lock
+from common.db.locks import transaction_lock
+from common.file_lock import file_lock
 from common.validation import Conflict
 from jobs.collection import CLUSTER, new_fetch_request, save_fetch_requests
 from jobs.conditions import ERROR

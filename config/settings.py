@@ -163,6 +163,7 @@ _database: dict[str, Any] = (
 DATABASES = {"default": _database}
 _database.update(CONN_MAX_AGE=None, CONN_HEALTH_CHECKS=True)
 if "sqlite" in _database["ENGINE"]:
+    _database["ENGINE"] = "common.db.sqlite"
     _database["OPTIONS"] = _database.get("OPTIONS", {}) | {
         "transaction_mode": "IMMEDIATE",
         "timeout": 30,

@@ -32,7 +32,6 @@ from access.gate import require, visible
 from alerts.models import OPEN_STATUSES, Alert
 from audiences.models import Delivery
 from common import http
-from common.db.locks import sqlite_write_lock
 from jobs.models import Integration
 from monitors.models import ScheduledRule
 from pipeline import heartbeats
@@ -69,7 +68,7 @@ def why_not_storing() -> str:
     with _trial_lock:
         if time.monotonic() - _last_trial >= TRIAL_SECONDS:
             try:
-                with sqlite_write_lock(), transaction.atomic():
+                with transaction.atomic():
                     Entry.objects.create(kind="trial", lane=Queue.FAST, body=_TRIAL_BODY).delete()
             except (Error, OSError) as error:
                 logger.error("Events cannot be stored: %s", error)

@@ -18,7 +18,7 @@ from alerts.ingest import process_changes
 from common.db.bulk import pipelined_inserts
 from common.db.connections import is_outage
 from common.db.constant_queries import compile_exists
-from common.db.locks import ALERTS_LOCK, session_lock, sqlite_write_lock, transaction_lock
+from common.db.locks import ALERTS_LOCK, session_lock, transaction_lock
 from jobs.events import Transport
 from jobs.formats.base import Payload
 from jobs.ingest import Arrival, record
@@ -60,8 +60,7 @@ def process_slow_entry() -> bool:
                 kind = ENTRY_KINDS[entry.kind]
                 assert kind.work
                 kind.work(entry, kind.payload.model_validate_json(bytes(entry.body)))
-                with sqlite_write_lock():
-                    entry.delete()
+                entry.delete()
     return True
 
 

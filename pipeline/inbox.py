@@ -4,7 +4,7 @@ import logging
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 from uuid import UUID
@@ -15,7 +15,6 @@ from django.utils import timezone
 from pydantic import BaseModel
 
 from common.db.connections import OUTAGE_ERRORS, is_outage
-from common.db.locks import sqlite_write_lock
 from common.wakeup import wake
 from pipeline.models import Entry, Queue
 from tocsin.shared.text import clean_error
@@ -76,8 +75,7 @@ def accept_all(entries: list[NewEntry]) -> None:
     if is_small and not connection.in_atomic_block:
         _shared_commits.add(entries)
     else:
-        with sqlite_write_lock():
-            _insert(entries)
+        _insert(entries)
 
 
 def _insert(entries: list[NewEntry]) -> None:
@@ -115,8 +113,7 @@ def take(queue: Queue, max_weight: int, sources: list[UUID] | None = None) -> li
         ids.append(pk)
         total += weight
     taken = Entry.objects.filter(pk__in=ids).order_by("pk")
-    with sqlite_write_lock():
-        taken.update(tries=F("tries") + 1)
+    taken.update(tries=F("tries") + 1)
     return list(taken)
 
 
@@ -186,7 +183,7 @@ class GroupCommit(Generic[Row]):
     def _lead(self, outcome: Future[None]) -> None:
         try:
             # More rows can join the group while it waits for SQLite's write lock.
-            with sqlite_write_lock():
+            with getattr(connection, "write_lock", nullcontext)():
                 self._write(self._close_group())
             outcome.set_result(None)
         except BaseException as error:

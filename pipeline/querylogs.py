@@ -11,7 +11,8 @@ from django.utils import timezone
 from django_q.tasks import async_task
 
 from common.chunks import in_chunks
-from common.db.locks import claim_due, file_lock, session_lock
+from common.db.locks import claim_due, session_lock
+from common.file_lock import file_lock
 from common.wakeup import wake
 from jobs.vendors.privileges import check_privileges
 from lineage.looks.schedule import is_awake, is_waking_due

@@ -18,7 +18,7 @@ from django_q.models import Task
 from alerts.models import Alert, AlertFailure, Failure, FoldedAlert, PrunedFailure, Silence, SlackClick, Storm
 from audiences.models import Delivery, Recipient
 from common.chunks import in_chunks
-from common.db.locks import ALERTS_LOCK, sqlite_write_lock, transaction_lock
+from common.db.locks import ALERTS_LOCK, transaction_lock
 from jobs.models import CodeChange, GuessedAttempts, Run, Step, TaskCode
 from lineage.models import Check, Edge, SchemaChange, SqlInput, Table, WarehouseUsage
 from lineage.models.table import has_edge
@@ -61,14 +61,13 @@ def _date_retired_recipients() -> None:
     """Here, because the database also takes recipients out of an audience, when that is deleted."""
     undated = Recipient.objects.filter(audience=None, retired_at=None)
     if undated.exists():
-        with sqlite_write_lock():
-            undated.update(retired_at=timezone.now())
+        undated.update(retired_at=timezone.now())
 
 
 def _prune_cache() -> None:
     """Django drops an expired row only when it is read again, or when the table is full."""
     expired = f"SELECT cache_key FROM access_cache WHERE expires < %s LIMIT {10 * ROWS_PER_STEP}"
-    with sqlite_write_lock(), connection.cursor() as cursor:
+    with connection.cursor() as cursor:
         now = connection.ops.adapt_datetimefield_value(timezone.now())
         cursor.execute(f"DELETE FROM access_cache WHERE cache_key IN ({expired})", [now])
 

@@ -14,7 +14,6 @@ from multiprocessing.sharedctypes import RawValue
 from django.db import connection
 
 from audiences.outbox.sender import Sender
-from common.db.locks import sqlite_write_lock
 from common.wakeup import Wakeup, wake_now
 from pipeline.drain import drain_once, process_slow_entry
 from pipeline.heartbeats import BUSY, record_heartbeat
@@ -60,11 +59,9 @@ def run_worker(name: str, step: Callable[[], bool], seconds: float = math.inf) -
             was_busy |= (is_busy := step())
             # Only after a step that did not raise, so that a worker which always fails shows as stalled.
             if time.monotonic() - last_heartbeat > HEARTBEAT_SECONDS:
-                # Without the lock, the sender could wait here for seconds while the drain has a backlog.
-                with sqlite_write_lock():
-                    record_heartbeat(name)
-                    if was_busy:
-                        record_heartbeat(BUSY + name)
+                record_heartbeat(name)
+                if was_busy:
+                    record_heartbeat(BUSY + name)
                 last_heartbeat, was_busy = time.monotonic(), False
             wakeup.wait(0 if is_busy else 1)
         except Exception:

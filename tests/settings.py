@@ -19,3 +19,5 @@ WHITENOISE_AUTOREFRESH = True
 if "sqlite" in DATABASES["default"]["ENGINE"]:  # noqa: F405
     # Each test uses more statements than the default of 128, so none would last until the next test.
     DATABASES["default"]["OPTIONS"]["cached_statements"] = 2000  # noqa: F405
+    # pytest-django leaves the name alone only for Django's own SQLite backend.
+    DATABASES["default"]["TEST"] = {"NAME": ":memory:"}  # noqa: F405

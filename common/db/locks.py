@@ -4,19 +4,18 @@ A named lock is an advisory lock on PostgreSQL, and a file lock on SQLite. A lea
 claim a row whose work is due.
 """
 
-import fcntl
-import os
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import Any
 from zlib import crc32
 
-from django.conf import settings
 from django.db import Error, connection, transaction
 from django.db.models import Model, Q, QuerySet
 from django.utils import timezone
+
+from common.file_lock import file_lock
 
 # All code that writes runs, failures or alerts holds the transaction lock with this name.
 ALERTS_LOCK = "alerts"
@@ -30,16 +29,10 @@ def transaction_lock(name: str) -> Iterator[None]:
 
     On SQLite the name does not matter, because only one write transaction can run at a time.
     """
-    is_outermost = not connection.in_atomic_block
-    with ExitStack() as write_lock:
-        write_lock.enter_context(sqlite_write_lock())
-        with transaction.atomic():
-            if is_outermost:
-                # Release it before the block's own `on_commit` callbacks, which may need it again.
-                transaction.on_commit(write_lock.close)
-            if connection.vendor == "postgresql":
-                _advisory("pg_advisory_xact_lock", name)
-            yield
+    with transaction.atomic():
+        if connection.vendor == "postgresql":
+            _advisory("pg_advisory_xact_lock", name)
+        yield
 
 
 @contextmanager
@@ -75,16 +68,6 @@ def count_holders(name: str) -> int:
             [crc32(name.encode())],
         )
         return cursor.fetchone()[0]
-
-
-def sqlite_write_lock() -> AbstractContextManager[None]:
-    """Makes busy SQLite writers queue on a file lock, which passes to the next writer at once.
-
-    SQLite's own wait sleeps and tries again, which leaves a core idle.
-    """
-    # Inside a transaction we hold SQLite's lock already. Waiting for the file lock could then deadlock.
-    must_wait = connection.vendor == "sqlite" and not connection.in_atomic_block
-    return file_lock("write") if must_wait else nullcontext()
 
 
 @dataclass
@@ -151,14 +134,3 @@ def claim_due(
 def _advisory(function: str, name: str) -> None:
     with connection.cursor() as cursor:
         cursor.execute(f"SELECT {function}(%s)", [crc32(name.encode())])
-
-
-@contextmanager
-def file_lock(name: str, *, wait: bool = True) -> Iterator[None]:
-    """A lock for this machine only. Without `wait`, raises `BlockingIOError` if the lock is held."""
-    file = os.open(f"{settings.TOCSIN_HOME}/{name}.lock", os.O_CREAT | os.O_RDWR, 0o600)
-    try:
-        fcntl.flock(file, fcntl.LOCK_EX if wait else fcntl.LOCK_EX | fcntl.LOCK_NB)
-        yield
-    finally:
-        os.close(file)

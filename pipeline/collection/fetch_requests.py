@@ -17,7 +17,8 @@ from django_q.brokers import Broker, get_broker
 from django_q.tasks import async_task
 
 from access.config_cache import cached_config
-from common.db.locks import MACHINES_LOCK, Lease, claim_due, count_holders, file_lock
+from common.db.locks import MACHINES_LOCK, Lease, claim_due, count_holders
+from common.file_lock import file_lock
 from jobs.collection import (
     CLUSTER,
     new_fetch_request,
