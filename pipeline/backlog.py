@@ -14,7 +14,8 @@ SMALL_SHARE = 0.01
 
 
 class Refusals(NamedTuple):
-    sources: frozenset[UUID] = frozenset()  # the integrations and warehouses that have filled the inbox
+    # The integrations and warehouses that have filled the inbox. None stands for lineage, which has neither.
+    sources: frozenset[UUID | None] = frozenset()
     everyone: bool = False  # the inbox would be full even without their entries
 
 
@@ -36,5 +37,5 @@ def _find_refusals(limit: int) -> Refusals:
     if not waiting.values("pk")[limit:].exists():
         return Refusals()
     counts = dict(waiting.values_list("source_id").annotate(count=Count("*")))
-    sources = frozenset(source for source in counts if source and counts[source] > limit * SMALL_SHARE)
+    sources = frozenset(source for source in counts if counts[source] > limit * SMALL_SHARE)
     return Refusals(sources, everyone=sum(counts[source] for source in counts.keys() - sources) > limit)

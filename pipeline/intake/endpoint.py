@@ -57,7 +57,7 @@ class Pusher:
     integrations: dict[UUID, str]
     warehouses: dict[UUID, str]
     job: str = ""  # the job's name, which the client commands send to help choose the integration
-    refused: frozenset[UUID] = frozenset()  # those that have filled the inbox
+    refused: frozenset[UUID | None] = frozenset()  # those that have filled the inbox
 
     def integration(self, named: UUID | None, family: str = "") -> UUID:
         """The named integration or, if none is named, the key's only one. See `Traits.family`."""
@@ -77,6 +77,12 @@ class Pusher:
 
     def warehouse(self, named: UUID | None) -> UUID:
         return self._unless_refused(_choose(self.warehouses, named, "", "warehouse"))
+
+    def lineage_warehouse(self, named: UUID | None) -> UUID:
+        """Lineage waits in the inbox under no warehouse, so all of it is refused together."""
+        if None in self.refused:
+            raise _inbox_full()
+        return self.warehouse(named)
 
     def _unless_refused(self, source: UUID) -> UUID:
         if source in self.refused:

@@ -14,14 +14,14 @@ from pipeline.querylogs import query_entries
 @intake
 def table_lineage(request: HttpRequest) -> HttpResponse:
     pusher = authenticate(request)
-    queue_edge_sets(parse(PushedLineage, read_body(request)).edge_sets(pusher.warehouse))
+    queue_edge_sets(parse(PushedLineage, read_body(request)).edge_sets(pusher.lineage_warehouse))
     return accepted()
 
 
 @intake
 def bi_assets(request: HttpRequest) -> HttpResponse:
     pusher, pushed = authenticate(request), parse(PushedBi, read_body(request))
-    queue_edge_sets(pushed.edge_sets(pusher.warehouse(resource_id_of(pushed))))
+    queue_edge_sets(pushed.edge_sets(pusher.lineage_warehouse(resource_id_of(pushed))))
     return accepted()
 
 

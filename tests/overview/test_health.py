@@ -7,10 +7,11 @@ import pytest
 
 from overview.health import send_heartbeat, stalled_workers
 from pipeline import backlog, cluster_progress, heartbeats, inbox, workers
-from pipeline.lineage import EXPIRY
 from pipeline.models import Entry
 from tests.support.driver import run_event
+from tests.support.lineage import table_edges
 from tests.support.samples import SAMPLES, read_json
+from tests.support.volume import add_warehouse
 from tests.support.waiting import eventually
 from tocsin.server import scheduler
 from tocsin.server.scheduler import PeriodicTask, Scheduler
@@ -160,6 +161,19 @@ def test_metrics_need_an_admins_key(api, etl, client):
     assert api.user("editor", all_domains=True).request("GET", "/metrics").status_code == 403
 
 
+def test_a_flood_of_lineage_refuses_only_more_lineage(api, etl, settings, monkeypatch):
+    def post(path, events, sender):
+        monkeypatch.setattr(backlog, "_last_check", (0.0, backlog.Refusals()))
+        return api.request("POST", f"/ingest/v1/{path}", {"events": events}, key=sender["key"]).status_code
+
+    warehouse, settings.TOCSIN_MAX_BACKLOG = add_warehouse(api), 1
+    edges = [table_edges("d.s.b", "d.s.a")]
+    assert [post("lineage", edges, warehouse) for _ in range(3)] == [202, 202, 503]
+    assert post("bi/metadata", [{"asset_source_id": "1", "name": "Sales"}], warehouse) == 503
+    assert post("etl/runs", [run_event("load")], etl) == 202
+    assert api.request("GET", "/healthz").status_code == 200
+
+
 def test_a_full_inbox_asks_those_who_filled_it_to_come_back(api, etl, settings, monkeypatch):
     def post(integration=etl, key=None):
         monkeypatch.setattr(backlog, "_last_check", (0.0, backlog.Refusals()))
@@ -172,8 +186,8 @@ def test_a_full_inbox_asks_those_who_filled_it_to_come_back(api, etl, settings, 
     assert post(key=api.key).status_code == 503
     assert post(api.integration()).status_code == post(api.integration(), api.key).status_code == 202
     assert api.request("GET", "/healthz").status_code == 200
-    # Pushed lineage belongs to no integration.
-    inbox.accept_all([(EXPIRY, None, b"{}", "push")] * 2)
+    # Nobody has a large share, but together they fill it.
+    monkeypatch.setattr(backlog, "SMALL_SHARE", 100)
     assert post(api.integration()).status_code == 503
     assert api.request("GET", "/healthz").json() == {"status": "The inbox is full."}
     callback = read_json(SAMPLES / "montecarlo" / "airflow-task-failed.json")
