@@ -5,6 +5,7 @@ Call `load_django` before importing any model.
 
 import atexit
 import gc
+import multiprocessing
 import os
 import resource
 import statistics
@@ -14,11 +15,13 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from tests.support.databases import create_database, drop_database
 
 SMALL = "--small" in sys.argv
+
+Answer = TypeVar("Answer")
 
 
 def load_django(*, migrate: bool = True) -> None:
@@ -32,9 +35,24 @@ def load_django(*, migrate: bool = True) -> None:
     os.environ["DJANGO_SETTINGS_MODULE"] = "tests.settings"
     django.setup()
     if migrate:
-        call_command("migrate", verbosity=0, skip_checks=True)
+        in_own_process(lambda: call_command("migrate", verbosity=0, skip_checks=True))
     # As the server does for its workers.
     gc.freeze()
+
+
+def in_own_process(work: Callable[[], Answer]) -> Answer:
+    """As a worker runs a task, so that the peak of memory is that of this work alone."""
+    from django.db import connection
+
+    connection.close()
+    context = multiprocessing.get_context("fork")
+    answer, sender = context.Pipe(duplex=False)
+    child = context.Process(target=lambda: sender.send(work()))
+    child.start()
+    sender.close()
+    result: Answer = answer.recv()
+    child.join()
+    return result
 
 
 def admin_driver() -> Any:

@@ -3,18 +3,25 @@
 It judges a tenth of the 100,000 tables of the target, unless it is given `--whole`.
 """
 
-import multiprocessing
 import os
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import datetime, timedelta
 from typing import Any
 
 import psycopg
 
-from benchmarks.harness import SMALL, admin_driver, load_django, peak_megabytes, print_table, seconds
+from benchmarks.harness import (
+    SMALL,
+    admin_driver,
+    in_own_process,
+    load_django,
+    peak_megabytes,
+    print_table,
+    seconds,
+)
 from tests.support.databases import create_database, drop_database
 from tests.support.postgres import Postgres
 
@@ -22,21 +29,6 @@ REAL_TABLES, CHANGED, SCHEMAS = (200, 10, 2) if SMALL else (10_000, 100, 20)
 JUDGED = 200 if SMALL else 100_000 if "--whole" in sys.argv else 10_000
 STALE, DAYS = min(1000, JUDGED // 10), 120
 DAY, HOUR = timedelta(days=1), timedelta(hours=1)
-
-
-def in_own_process(work: Callable[[], list[object]]) -> list[object]:
-    """So that the peak of memory is that of this work alone."""
-    from django.db import connection
-
-    connection.close()
-    context = multiprocessing.get_context("fork")
-    answer, sender = context.Pipe(duplex=False)
-    child = context.Process(target=lambda: sender.send(work()))
-    child.start()
-    sender.close()
-    row: list[object] = answer.recv()
-    child.join()
-    return row
 
 
 def run(what: str, warehouse: dict[str, Any], at: datetime) -> list[object]:

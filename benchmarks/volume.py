@@ -1,12 +1,12 @@
 """10,000 volume rules, each on its own table with 90 days of hourly measurements, all due at once."""
 
-import multiprocessing
 import time
 from datetime import datetime, timedelta
+from functools import partial
 from itertools import cycle
 from typing import Any
 
-from benchmarks.harness import SMALL, admin_driver, load_django, peak_megabytes, print_table
+from benchmarks.harness import SMALL, admin_driver, in_own_process, load_django, peak_megabytes, print_table
 
 RULES, HOURS = (500 if SMALL else 10_000), 90 * 24
 
@@ -95,18 +95,13 @@ def run(newest: datetime) -> list[object]:
 
 def main() -> None:
     load_django()
-    from django.db import connection
-
     from lineage.models import Measurement
 
-    # In a process of its own, so that the peak below is the run's alone.
-    connection.close()
-    filler = multiprocessing.get_context("fork").Process(target=fill)
-    filler.start()
-    filler.join()
+    in_own_process(fill)
     newest = Measurement.objects.latest("pk").at + timedelta(seconds=1)
+    runs = {"First": newest, "Next": newest + timedelta(minutes=1)}
     header = ["Run", "Rules", "Measurements", "Breached", "Seconds", "Peak MB"]
-    print_table(header, [["First", *run(newest)], ["Next", *run(newest + timedelta(minutes=1))]])
+    print_table(header, [[name, *in_own_process(partial(run, at))] for name, at in runs.items()])
 
 
 if __name__ == "__main__":

@@ -4,7 +4,7 @@ from abc import abstractmethod
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from typing import Any, NamedTuple, cast
 from uuid import UUID
@@ -84,8 +84,8 @@ class SizeKind(ScheduledKind):
         """Whether a run must also look for writes that left the size the same."""
         return False
 
-    def load_extras(self, results: Sequence[TableResult], now: datetime) -> Mapping[TableResult, Any]:
-        """Loads what `evaluate` needs besides the series, for many results at once."""
+    def load_extras(self, runs: Sequence[TableRun], now: datetime) -> Mapping[TableResult, Any]:
+        """Loads what `evaluate` needs besides the series, for many runs at once."""
         return {}
 
     def upgrade_result(self, result: TableResult) -> None:
@@ -115,25 +115,24 @@ def evaluate(
     earliest, latest, groups = min(times), max(times), defaultdict(list)
     for result in results:
         kind, definition = _kind(result), result.rule.spec
-        groups[kind.metric(definition), kind.history_ranges(definition, earliest, latest)].append(result)
-    evaluations, extras = {}, dict[TableResult, Any]()
-    for kind in {_kind(result) for result in results}:
-        extras |= kind.load_extras([result for result in results if _kind(result) is kind], latest)
-    for (metric, ranges), group in groups.items():
-        history = load_series({result.measured.pk for result in group}, metric, ranges, latest)
+        ranges = kind.history_ranges(definition, earliest, latest)
+        groups[kind, kind.metric(definition), ranges].append(result)
+    evaluations = {}
+    for (kind, metric, ranges), group in groups.items():
+        history, runs = load_series({result.measured.pk for result in group}, metric, ranges, latest), []
         for result in group:
             measured_at, errors, unstored = readings[result.measured.pk]
             if metric in errors:
                 evaluations[result] = Evaluation(ResultState.COULD_NOT_MEASURE.value, errors[metric])
                 continue
-            _kind(result).upgrade_result(result)
+            kind.upgrade_result(result)
             series = history[result.measured.pk].until(measured_at.timestamp())
             if unstored and (size := _size_of(unstored, metric)) is not None:
                 series = Series([*series.times, measured_at.timestamp()], [*series.sizes, size])
-            run = TableRun(
-                result.rule.spec, series, measured_at, result, last_alerts[result], extras.get(result)
-            )
-            evaluations[result] = _kind(result).evaluate(run)
+            runs.append(TableRun(result.rule.spec, series, measured_at, result, last_alerts[result]))
+        extras = kind.load_extras(runs, latest)
+        for run in runs:
+            evaluations[run.previous] = kind.evaluate(replace(run, extra=extras.get(run.previous)))
     return evaluations
 
 

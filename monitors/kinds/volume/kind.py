@@ -4,6 +4,7 @@
 `learned` does all three for the operator AUTO.
 """
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from datetime import datetime, timedelta
@@ -62,16 +63,21 @@ class VolumeKind(SizeKind):
     def watches_writes(self, definition: VolumeDefinition) -> bool:
         return definition.comparison.kind == "unchanged"
 
-    def load_extras(self, results: Sequence[TableResult], now: datetime) -> dict[TableResult, Any]:
+    def load_extras(self, runs: Sequence[TableRun], now: datetime) -> dict[TableResult, Any]:
         """What a rule with learned limits learns from, and the writes for a rule on no change."""
-        learned = [result for result in results if result.rule.spec.comparison.kind == "learned"]
+        learned = [run.previous for run in runs if run.definition.comparison.kind == "learned"]
         extras: dict[TableResult, Any] = {**load_pasts(learned, now)} if learned else {}
-        unchanged = [result for result in results if self.watches_writes(result.rule.spec)]
-        for rule in {result.rule for result in unchanged}:
-            own = {result: result.measured for result in unchanged if result.rule == rule}
-            since = now - timedelta(seconds=self.history_seconds(rule.spec))
-            updates = load_updates(set(own.values()), rule.spec, since, now)
-            extras |= {result: updates[table.pk] for result, table in own.items()}
+        # Writes take long to find, and matter only if the size has stayed the same.
+        unchanged = defaultdict[tuple[Comparison, SizeColumn], list[TableResult]](list)
+        for run in runs:
+            rule = run.definition.comparison
+            if rule.kind == "unchanged" and rule.judge(run.series, run.now.timestamp()).state == "breached":
+                unchanged[rule, run.definition.size_column].append(run.previous)
+        for alike in unchanged.values():
+            definition = alike[0].rule.spec
+            since = now - timedelta(seconds=self.history_seconds(definition))
+            updates = load_updates({result.measured for result in alike}, definition, since, now)
+            extras |= {result: updates[result.measured.pk] for result in alike}
         return extras
 
     def evaluate(self, run: TableRun) -> Evaluation:

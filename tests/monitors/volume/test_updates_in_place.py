@@ -2,7 +2,10 @@ from datetime import timedelta
 
 import duckdb
 import pytest
+from django.db import connection
+from django.test.utils import CaptureQueriesContext
 
+from pipeline.scheduled_monitors import run_due_rules
 from tests.support.table_monitors import Shop
 from tests.support.volume import add_rule, add_warehouse, growth, run_now
 
@@ -33,6 +36,27 @@ def test_a_pushed_update_time_shows_that_a_table_has_not_stopped_changing(shop):
     )
     shop.next_day(orders=0)
     assert shop.run()["state"] == "breached"
+
+
+def test_rules_that_run_together_share_their_queries_and_each_get_their_own_writes(shop):
+    def run_together(names):
+        shop.next_day(a=WRITTEN_WITHOUT_NEW_ROWS, b=0, c=WRITTEN_WITHOUT_NEW_ROWS, d=0)
+        for name in names:
+            shop.api.expect(202, "POST", f"monitors/{rules[name]['id']}/run/")
+        with CaptureQueriesContext(connection) as queries:
+            run_due_rules(shop.warehouse["id"])
+        count = sum('FROM "lineage_measurement"' in query["sql"] for query in queries)
+        return [shop.api.get(f"monitors/{rules[name]['id']}/")["state"] for name in names], count
+
+    rules = {}
+    for name in "abcd":
+        shop.add(name)
+        keys = {"table": f"shop:marts.{name}", "schedule": MANUAL}
+        rules[name] = add_rule(shop.api, shop.warehouse, growth("EQ", 0, 1440), **keys)
+    shop.next_day(**dict.fromkeys(rules, WRITTEN_WITHOUT_NEW_ROWS))
+    states, queries = run_together("ab")
+    assert states == ["passing", "breached"] and queries
+    assert run_together("abcd") == (states * 2, queries)
 
 
 def test_a_loader_that_runs_and_adds_nothing_breaches_until_rows_come(shop):
