@@ -43,7 +43,10 @@ def cached_config(load: Callable[..., T]) -> Callable[..., T]:
 def invalidate_config() -> None:
     """Makes every process load its cached configuration again."""
     token = secrets.token_hex(16)
-    if not Revision.objects.filter(pk=1).update(token=token):
+    with connection.cursor() as cursor:
+        cursor.execute("UPDATE access_revision SET token = %s", [token])
+        has_row = cursor.rowcount
+    if not has_row:
         Revision.objects.update_or_create(pk=1, defaults={"token": token})
 
 

@@ -1,5 +1,7 @@
+from importlib import import_module
+
 from django.contrib import admin
-from django.urls import include, path
+from django.urls import path
 from drf_spectacular.views import SpectacularAPIView, SpectacularSwaggerSplitView
 
 from pipeline.intake import MODULES as INTAKE
@@ -26,7 +28,8 @@ MODULES = [
 
 handler404 = "ui.api.not_found"
 urlpatterns = [
-    *(path("", include(module)) for module in MODULES),
+    # One flat list is searched faster than an `include` for each module.
+    *(route for module in MODULES for route in import_module(module).urlpatterns),
     path("admin/", admin.site.urls),
     path("api/v1/schema/", SpectacularAPIView.as_view(), name="api-schema"),
     path(

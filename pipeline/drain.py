@@ -37,6 +37,7 @@ LAST_PUSH_STEP = timedelta(seconds=10)
 
 Integrations = dict[UUID | None, Integration]
 _any_event_waits = compile_exists(Entry.objects.filter(lane=Queue.FAST))
+_any_slow_entry_waits = compile_exists(Entry.objects.filter(lane=Queue.SLOW))
 
 
 def drain_once(is_paced: bool = False) -> int:
@@ -52,7 +53,7 @@ def drain_once(is_paced: bool = False) -> int:
 
 def process_slow_entry() -> bool:
     """Processes the oldest entry of the slow queue, such as a manifest. Returns False if there was none."""
-    if not Entry.objects.filter(lane=Queue.SLOW).exists():
+    if not _any_slow_entry_waits():
         return False
     with session_lock("slow_lane"):
         for entry in inbox.take(Queue.SLOW, 1):

@@ -9,10 +9,9 @@ from hypothesis import HealthCheck
 from hypothesis import settings as hypothesis_settings
 
 from access.keys import issue_key
-from access.models import User
 from common.stack import with_large_stack
 from tests.support.databases import name_of
-from tests.support.driver import Driver
+from tests.support.driver import Driver, create_admin
 from tests.support.migrated import migrated_database, migrated_file
 from tests.support.receiver import Mailbox, Receiver
 from tests.support.server import Server
@@ -28,6 +27,8 @@ hypothesis_settings.load_profile("seeded")
 def pytest_collection_finish():
     """Django and the collected tests live as long as the process, so the collector need not search them."""
     gc.freeze()
+    # Tests make many small cycles. Freeing them in smaller lots than the server does takes half the time.
+    gc.set_threshold(15_000, 20, 1000)
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -51,9 +52,7 @@ def django_db_modify_db_settings(django_db_modify_db_settings):
 
 @pytest.fixture
 def admin_user(db):
-    return User.objects.create_superuser(
-        "admin", "admin@example.com", "a password for tests", all_domains=True
-    )
+    return create_admin()
 
 
 @pytest.fixture

@@ -6,6 +6,7 @@ from typing import TypeVar
 from django.core.exceptions import ValidationError
 from django.core.validators import MaxValueValidator, MinValueValidator
 from django.db import models
+from django.db.models.expressions import RawSQL
 
 from access.ids import derived_id
 from access.models.base import Guarded
@@ -111,4 +112,5 @@ class WithoutDeleted(models.Manager[M]):
     """A default manager that hides a row as soon as its deletion starts."""
 
     def get_queryset(self) -> models.QuerySet[M]:
-        return super().get_queryset().exclude(pk__in=Deletion.objects.values("pk"))
+        # Plain SQL, because Django would build and compile this subquery again for each query.
+        return super().get_queryset().exclude(pk__in=RawSQL("SELECT id FROM access_deletion", ()))

@@ -2,6 +2,7 @@
 
 import json
 import re
+from contextlib import ExitStack
 from dataclasses import dataclass
 
 import pytest
@@ -9,11 +10,14 @@ from django.db import connection, transaction
 from django.http import QueryDict
 from django.test import Client
 
+from access.keys import issue_key
 from access.models import User
 from access.roles import ROLES
 from tests.access.routes import ACCOUNT_WIDE, MODELS, PUBLIC, SIGNED, all_routes
 from tests.access.world import MARK, build_world, rows_now
+from tests.support.driver import Driver, create_admin
 from tests.support.pages import browsing
+from tests.support.receiver import Receiver
 
 UUID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 # What forms, filters and the API call an id, and the word for its model.
@@ -92,9 +96,24 @@ class Walker:
         }
 
 
-@pytest.fixture
-def world(api, receiver):
-    return build_world(api, receiver)
+@pytest.fixture(scope="module")
+def world(django_db_setup, django_db_blocker):
+    """Built once, in a transaction around those of the tests."""
+    receiver = Receiver()
+    with ExitStack() as stack:
+        with django_db_blocker.unblock():
+            stack.enter_context(transaction.atomic())
+            built = build_world(Driver(issue_key(create_admin())[1]), receiver)
+        yield built
+        receiver.stop()
+        with django_db_blocker.unblock():
+            transaction.set_rollback(True)
+            stack.close()
+
+
+@pytest.fixture(autouse=True)
+def admin_user(world, db):
+    return User.objects.get(username="admin")
 
 
 def writes_to(route):

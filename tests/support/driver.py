@@ -38,6 +38,12 @@ def run_event(job, status="failed", *, minute=None, run=None, error=None, tasks=
     return event
 
 
+def create_admin():
+    return User.objects.create_superuser(
+        "admin", "admin@example.com", "a password for tests", all_domains=True
+    )
+
+
 def run_queued_tasks(cluster):
     """Runs in this process what waits for a django-q2 cluster. Returns the number of tasks."""
     queued = list(OrmQ.objects.filter(key=cluster).order_by("pk"))
