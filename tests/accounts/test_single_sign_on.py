@@ -7,11 +7,13 @@ from base64 import b64decode, urlsafe_b64encode
 from datetime import timedelta
 from hashlib import sha256
 from http.server import BaseHTTPRequestHandler, HTTPServer
+from importlib import import_module
 from urllib.parse import parse_qsl, urlsplit
 from uuid import uuid4
 
 import jwt
 import pytest
+from django.apps import apps
 from django.core import mail
 from django.db import connection
 from django.db.models import F
@@ -247,6 +249,22 @@ def test_a_provider_in_trouble_stops_keys_only_after_a_day(provider, can_push, w
     provider.fails = {}
     wait(minutes=11)
     assert can_push()
+
+
+@pytest.mark.parametrize("days_away", [6, 8])
+def test_a_user_from_0_2_0_has_a_week_to_sign_in_again(provider, can_push, wait, days_away):
+    client = sign_in(provider, groups=["ops"])
+    assert can_push()
+    # That release kept no tokens.
+    ProviderSession.objects.all().delete()
+    import_module("access.migrations.0005_end_old_access").end_old_access(apps, None)
+    assert not is_signed_in(client)
+    wait(days=days_away)
+    assert can_push() == (days_away < 7)
+    assert is_signed_in(sign_in(provider, groups=["ops"]))
+    for _ in range(10):
+        wait(hours=20)
+    assert can_push() and teams() == ["Ops"] and User.objects.count() == 2
 
 
 def test_without_a_refresh_token_the_access_token_is_asked(provider, can_push, wait):

@@ -4,7 +4,6 @@ import itertools
 import os
 import random
 import signal
-import socket
 import sqlite3
 import subprocess
 import threading
@@ -20,6 +19,7 @@ import psycopg
 
 from tests.faults.features import LONG_AGO, Digests, ScheduledMonitors, SlackButtons
 from tests.support.driver import run_event
+from tests.support.receiver import is_listening
 from tests.support.server import eventually
 
 JOBS = 200
@@ -245,8 +245,3 @@ def _limit_files(processes, size, owner=None):
         subprocess.run(
             ["prlimit", f"--pid={process.pid}", f"--fsize={size}:"], user=owner, capture_output=True
         )
-
-
-def is_listening(port):
-    with socket.socket() as probe:
-        return probe.connect_ex(("127.0.0.1", port)) == 0

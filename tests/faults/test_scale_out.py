@@ -7,12 +7,12 @@ from contextlib import ExitStack, nullcontext
 import pytest
 import redis
 
-from tests.faults.campaign import is_listening
 from tests.lineage.warehouses.real import DuckDB
 from tests.support.driver import run_event
 from tests.support.migrated import migrated_database
 from tests.support.postgres import Postgres
-from tests.support.receiver import free_port
+from tests.support.receiver import free_port, is_listening
+from tests.support.redis_server import redis_server
 from tests.support.server import TOCSIN, RemoteDriver, Server, eventually
 from tests.support.volume import add_rule, size
 
@@ -63,13 +63,8 @@ def site(tmp_path_factory):
         )
         site.redis = None
         if postgres:
-            port = free_port()
-            launch(
-                stack, ["redis-server", "--bind", "127.0.0.1", "--port", port, "--save", "", "--dir", folder]
-            )
-            eventually(lambda: is_listening(port))
-            site.env["TOCSIN_REDIS_URL"] = f"redis://127.0.0.1:{port}"
-            site.redis = stack.enter_context(redis.Redis("127.0.0.1", port))
+            site.env["TOCSIN_REDIS_URL"] = url = stack.enter_context(redis_server())
+            site.redis = stack.enter_context(redis.Redis.from_url(url))
         ports = [free_port() for _ in range(3)]
         for number, arguments in enumerate([*(["web", "--port", port] for port in ports), *[["worker"]] * 3]):
             own = shutil.copytree(home, folder / str(number)) if postgres else home

@@ -2,13 +2,12 @@
 
 import os
 import shutil
-import socket
 import subprocess
 import tempfile
 from contextlib import contextmanager
 from pathlib import Path
 
-from tests.support.receiver import free_port
+from tests.support.receiver import free_port, is_listening
 from tests.support.waiting import eventually
 
 
@@ -83,12 +82,7 @@ def pgbouncer(postgres):
     program = shutil.which("pgbouncer") or "/usr/sbin/pgbouncer"
     with subprocess.Popen([program, settings], user=postgres.owner, stderr=subprocess.DEVNULL) as process:
         try:
-            eventually(lambda: _listens(port))
+            eventually(lambda: is_listening(port))
             yield lambda mode: f"postgres://postgres@127.0.0.1:{port}/{mode}"
         finally:
             process.kill()
-
-
-def _listens(port):
-    with socket.socket() as probe:
-        return probe.connect_ex(("127.0.0.1", port)) == 0
