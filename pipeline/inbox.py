@@ -4,7 +4,7 @@ import logging
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 from uuid import UUID
@@ -15,6 +15,7 @@ from django.utils import timezone
 from pydantic import BaseModel
 
 from common.db.connections import OUTAGE_ERRORS, is_outage
+from common.db.locks import sqlite_write_lock
 from common.wakeup import wake
 from pipeline.models import Entry, Queue
 from tocsin.shared.text import clean_error
@@ -183,7 +184,7 @@ class GroupCommit(Generic[Row]):
     def _lead(self, outcome: Future[None]) -> None:
         try:
             # More rows can join the group while it waits for SQLite's write lock.
-            with getattr(connection, "write_lock", nullcontext)():
+            with sqlite_write_lock():
                 self._write(self._close_group())
             outcome.set_result(None)
         except BaseException as error:

@@ -12,6 +12,7 @@ from uuid import UUID
 
 from django.db import connection
 
+from common.db.locks import sqlite_write_lock
 from pipeline import inbox
 from pipeline.models import Entry, Queue
 
@@ -59,7 +60,9 @@ class Turns:
 
         Returns the number of entries that it took. Hold the drain's lock.
         """
-        has_backlog = _find_waiting_sources()
+        # Events that waited for the last batch to be written get in first, or they would wait for two.
+        with sqlite_write_lock():
+            has_backlog = _find_waiting_sources()
         behind = [source for source in has_backlog if has_backlog[source]]
         self._rates = {key: self._rates[key] for key in self._rates.keys() & {None, *behind}}
         seconds = BATCH_SECONDS if is_paced else None

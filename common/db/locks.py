@@ -5,7 +5,7 @@ claim a row whose work is due.
 """
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import Any
@@ -68,6 +68,11 @@ def count_holders(name: str) -> int:
             [crc32(name.encode())],
         )
         return cursor.fetchone()[0]
+
+
+def sqlite_write_lock() -> AbstractContextManager[None]:
+    """Waits behind the other writers, and keeps them out for the block. On PostgreSQL it does nothing."""
+    return getattr(connection, "write_lock", nullcontext)()
 
 
 @dataclass

@@ -2,7 +2,6 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from django.db import connection
 
 from pipeline.inbox import GroupCommit
 
@@ -46,7 +45,7 @@ def test_rows_refused_for_want_of_a_lock_are_not_stored_later(tmp_path, monkeypa
     stored = []
     commits = GroupCommit(stored.extend)
     with monkeypatch.context() as patch:
-        patch.setattr(connection, "write_lock", lambda: (tmp_path / "no" / "lock").open(), raising=False)
+        patch.setattr("pipeline.inbox.sqlite_write_lock", lambda: (tmp_path / "no" / "lock").open())
         with pytest.raises(FileNotFoundError):
             commits.add(["refused"])
     commits.add(["accepted"])

@@ -1,5 +1,6 @@
 """One integration's backlog does not delay the others, and changes nothing in what is alerted."""
 
+from contextlib import nullcontext
 from datetime import timedelta
 from itertools import count
 from types import SimpleNamespace
@@ -41,6 +42,17 @@ def test_a_failure_does_not_wait_for_another_integrations_backlog(api, etl, hook
     assert drain_once() == 3
     send_due()
     assert receiver.types() == ["alert.opened"]
+
+
+def test_a_failure_that_waited_for_the_write_lock_is_in_the_next_turn(api, etl, monkeypatch):
+    def after_the_waiting_writer():
+        post(api, etl, run_event("load"))
+        return nullcontext()
+
+    flood(api, api.integration())
+    monkeypatch.setattr(turns, "sqlite_write_lock", after_the_waiting_writer)
+    drain_once()
+    assert failed_jobs(api) == ["load"]
 
 
 def test_backlogs_take_turns_however_busy_the_others_are(api, etl):
