@@ -76,6 +76,9 @@ class Turns:
         is_alone = time.monotonic() - self._last_shared > ALONE_SECONDS
         if is_paced and is_alone and connection.vendor == "postgresql":
             seconds = LONG_BATCH_SECONDS
+        elif is_paced and others and connection.vendor == "sqlite":
+            # The others have waited for one batch already, and their messages may have to wait for this one.
+            seconds = BATCH_SECONDS / 2
         return count + self._run_batch(source, [source], seconds)
 
     def _run_batch(self, key: UUID | None, sources: list[UUID] | None, seconds: float | None) -> int:
