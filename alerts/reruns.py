@@ -144,7 +144,7 @@ def send_rerun(pk: UUID) -> None:
     if not (integration_id := _waiting().filter(pk=pk).values_list("job__integration", flat=True).first()):
         return
     try:
-        with file_lock(f"source-{integration_id}-rerun", wait=False):
+        with file_lock(f"source-{integration_id}-rerun", timeout=0):
             _send(pk)
     except BlockingIOError:
         return  # The task that holds the lock queues the next request when it ends.

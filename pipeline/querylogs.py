@@ -61,7 +61,7 @@ def _hold(entry: Entry, queries: ScrubbedQueries) -> None:
 def release_held(warehouse_id: UUID) -> None:
     """Lists the tables that a warehouse's held queries name, and returns the queries to the slow queue."""
     held = _held().filter(source_id=warehouse_id).order_by("pk")
-    with suppress(BlockingIOError), file_lock(f"held-queries-{warehouse_id}", wait=False):
+    with suppress(BlockingIOError), file_lock(f"held-queries-{warehouse_id}", timeout=0):
         while entries := list(held[:HELD_PER_LISTING]):
             bodies = {entry.pk: ScrubbedQueries.model_validate_json(bytes(entry.body)) for entry in entries}
             names = {name for queries in bodies.values() for name in queries.names_to_list}

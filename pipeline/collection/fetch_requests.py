@@ -66,7 +66,7 @@ def queue_due_fetch_requests() -> None:
 def run_fetch_requests(lease: Lease) -> None:
     """The task. `lease` is on an integration's `SourceState`: for its full collections or its single runs."""
     try:
-        with file_lock(f"source-{lease.pk}-{lease.field}", wait=False):
+        with file_lock(f"source-{lease.pk}-{lease.field}", timeout=0):
             _run_due_requests(lease)
     except BlockingIOError:
         # An earlier task has outlasted its lease, and still waits for the source. This lease is left to run

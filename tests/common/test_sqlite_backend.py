@@ -1,18 +1,20 @@
 """Every write to an SQLite file waits for the file lock, and no way of ending a write keeps it."""
 
-from contextlib import suppress
+from contextlib import ExitStack, suppress
+from threading import Timer
 
 import pytest
 from django.db import DEFAULT_DB_ALIAS, IntegrityError, OperationalError, connections, transaction
 
 from common.db.sqlite.base import DatabaseWrapper
 from common.file_lock import file_lock
+from tests.support.waiting import eventually
 
 ALIAS = "file"
 
 
 def is_locked():
-    with suppress(BlockingIOError), file_lock("write", wait=False):
+    with suppress(BlockingIOError), file_lock("write", timeout=0):
         return False
     return True
 
@@ -22,7 +24,7 @@ def open_database(tmp_path, django_db_blocker):
     opened = []
 
     def connect():
-        file = {"NAME": tmp_path / "db", "OPTIONS": {"transaction_mode": "IMMEDIATE", "timeout": 0}}
+        file = {"NAME": tmp_path / "db", "OPTIONS": {"transaction_mode": "IMMEDIATE", "timeout": 0.05}}
         settings = connections.configure_settings({DEFAULT_DB_ALIAS: file})[DEFAULT_DB_ALIAS]
         opened.append(DatabaseWrapper(settings, ALIAS))
         return opened[-1]
@@ -90,3 +92,19 @@ def test_a_transaction_that_another_program_blocks_frees_the_lock(database, open
     with pytest.raises(OperationalError, match="locked"), transaction.atomic(ALIAS):
         pass
     assert not is_locked()
+
+
+def test_a_write_gives_up_on_a_lock_that_stays_held_and_leaves_it_free_afterwards(database):
+    with file_lock("write"), pytest.raises(OperationalError, match="locked"):
+        database.cursor().execute("INSERT INTO t (id) VALUES (1)")
+    with file_lock("write", timeout=60):
+        assert database.cursor().execute("SELECT id FROM t").fetchall() == []
+    eventually(lambda: not is_locked())
+
+
+def test_a_write_waits_for_the_lock_and_then_holds_it(database):
+    database.settings_dict["OPTIONS"]["timeout"], other = 60, ExitStack()
+    other.enter_context(file_lock("write"))
+    Timer(0.05, other.close).start()
+    database.cursor().execute("INSERT INTO t (id) VALUES (is_locked())")
+    assert database.cursor().execute("SELECT id, is_locked() FROM t").fetchall() == [(1, 0)]

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
+from django.db import OperationalError
 from django.db.backends.sqlite3 import base
 
 from common.file_lock import file_lock
@@ -27,7 +28,11 @@ class DatabaseWrapper(base.DatabaseWrapper):
         if self._has_write_lock or self.is_in_memory_db():
             yield
             return
-        with file_lock("write"):
+        with ExitStack() as held:
+            try:
+                held.enter_context(file_lock("write", timeout=self.settings_dict["OPTIONS"]["timeout"]))
+            except BlockingIOError:
+                raise OperationalError("database is locked") from None
             self._has_write_lock = True
             try:
                 yield
