@@ -37,5 +37,9 @@ def _find_refusals(limit: int) -> Refusals:
     if not waiting.values("pk")[limit:].exists():
         return Refusals()
     counts = dict(waiting.values_list("source_id").annotate(count=Count("*")))
-    sources = frozenset(source for source in counts if counts[source] > limit * SMALL_SHARE)
-    return Refusals(sources, everyone=sum(counts[source] for source in counts.keys() - sources) > limit)
+    large = frozenset(source for source in counts if counts[source] > limit * SMALL_SHARE)
+    # Waiting lineage never gets a job's failure refused.
+    counts.pop(None, None)
+    if sum(counts.values()) <= limit:
+        return Refusals(large & {None})
+    return Refusals(large, everyone=sum(counts[source] for source in counts.keys() - large) > limit)

@@ -170,7 +170,7 @@ def test_a_flood_of_lineage_refuses_only_more_lineage(api, etl, settings, monkey
     edges = [table_edges("d.s.b", "d.s.a")]
     assert [post("lineage", edges, warehouse) for _ in range(3)] == [202, 202, 503]
     assert post("bi/metadata", [{"asset_source_id": "1", "name": "Sales"}], warehouse) == 503
-    assert post("etl/runs", [run_event("load")], etl) == 202
+    assert [post("etl/runs", [run_event("load")], etl) for _ in range(3)] == [202, 202, 503]
     assert api.request("GET", "/healthz").status_code == 200
 
 
