@@ -5,6 +5,7 @@ from contextlib import closing
 import pytest
 from _pytest import runner
 from django.db import connection
+from django.db.models import QuerySet
 from hypothesis import HealthCheck
 from hypothesis import settings as hypothesis_settings
 
@@ -108,3 +109,27 @@ def server(tmp_path_factory, new_install, mailbox):
         yield running.start()
     finally:
         running.discard()
+
+
+@pytest.fixture(scope="session", autouse=True)
+def no_write_during_an_open_read():
+    """On an SQLite file, such a write fails if another process has committed since the read began."""
+    iterate = QuerySet._iterator
+
+    def refuse_writes(execute, sql, *rest):
+        assert not sql.startswith(("INSERT", "UPDATE", "DELETE")), f"A write during `iterator()`: {sql[:80]}"
+        return execute(sql, *rest)
+
+    def watched(queryset, *arguments):
+        if any(not block._from_testcase for block in connection.atomic_blocks):
+            return (yield from iterate(queryset, *arguments))  # The transaction keeps other writers out.
+        # At the front, because `execute_wrapper` blocks remove the last, and a generator can outlive them.
+        (wrappers := connection.execute_wrappers).insert(0, refuse_writes)
+        try:
+            yield from iterate(queryset, *arguments)
+        finally:
+            wrappers.remove(refuse_writes)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(QuerySet, "_iterator", watched)
+        yield

@@ -10,6 +10,7 @@ from django.http import HttpRequest, HttpResponse
 from django.urls import path
 from pydantic import AfterValidator, Field, ValidationError, ValidatorFunctionWrapHandler, model_validator
 
+from common.chunks import in_chunks
 from common.validation import dotted_path
 from jobs.events import tag_text
 from jobs.formats.base import Id, Shape, Time
@@ -142,8 +143,11 @@ def waiting_pushes() -> QuerySet[Entry]:
 
 def store_waiting_pushes(warehouse: Warehouse) -> None:
     """Stores them without waiting for the slow queue, so that a monitor sees every size pushed so far."""
-    for entry in waiting_pushes().filter(source_id=warehouse.pk).iterator(20):
-        store_pushed(entry, PushedTables.model_validate_json(bytes(entry.body)))
+    waiting = waiting_pushes().filter(source_id=warehouse.pk).order_by("pk")
+    # Not `iterator`: SQLite refuses to write while a read is open that began before another's commit.
+    for ids in in_chunks(list(waiting.values_list("pk", flat=True)), 20):
+        for entry in waiting.filter(pk__in=ids):
+            store_pushed(entry, PushedTables.model_validate_json(bytes(entry.body)))
 
 
 @intake

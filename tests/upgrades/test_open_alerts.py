@@ -6,6 +6,7 @@ from importlib import import_module
 
 import pytest
 from django.apps import apps
+from django.db import transaction
 
 from alerts.models import Alert
 from alerts.timers import send_due_notifications
@@ -17,6 +18,7 @@ KEPT_BY_0_2 = {"opened_at", "remind_every", "status", "troubles", "news"}
 A_YEAR = 365 * 86400
 
 
+@transaction.atomic
 def migrate():
     import_module("jobs.migrations.0005_cap_times_dated_ahead").cap_times(apps, None)
     import_module("alerts.migrations.0004_note_when_open_alerts_paged").migrate_open_alerts(apps, None)
