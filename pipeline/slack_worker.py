@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from django.conf import settings
 
-from alerts.slack.clicks import handle_next_click
+from alerts.slack.clicks import handle_clicks
 from alerts.slack.refresh import refresh_next_alert
 from alerts.slack.refresh_queue import WORKER
 from alerts.slack.socket_status import REPORT_SECONDS, report_socket
@@ -33,7 +33,7 @@ class SlackWorker:
         """A click goes before an update, because a person is waiting for it."""
         if self.socket:
             self._report(self.socket.problem)
-        return handle_next_click() or refresh_next_alert()
+        return handle_clicks() or refresh_next_alert()
 
     def _report(self, problem: str) -> None:
         now = time.monotonic()

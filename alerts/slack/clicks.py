@@ -5,6 +5,8 @@ transaction that carries it out, and its id is a hash of what identifies it. So 
 """
 
 import logging
+import time
+from dataclasses import dataclass
 from datetime import timedelta
 from typing import Annotated, Any, Literal
 from uuid import UUID
@@ -37,6 +39,7 @@ logger = logging.getLogger(__name__)
 MAX_AGE = timedelta(minutes=5)  # the same as Slack allows for a signature
 LEASE = timedelta(minutes=1)
 RETRY_SECONDS = 5
+CLICKS_AT_ONCE, GATHER_SECONDS = 10, 2
 TOO_OLD = "The click is more than five minutes old, or the clock of Tocsin's server is wrong."
 REPLAYED = "Tocsin has already received this click, and does not act on it twice."
 SlackId = Annotated[str, Field(pattern=r"^[A-Z0-9]{3,32}$")]
@@ -80,41 +83,69 @@ def store_click(payload: ClickPayload) -> bool:
     return is_new
 
 
-def handle_next_click() -> bool:
-    """Returns False if no click is waiting."""
+@dataclass
+class _ClaimedClick:
+    click: SlackClick
+    lease: Lease
+    user: User | None = None
+    refusal: str = ""
+
+
+def handle_clicks() -> bool:
+    """Carries out the oldest clicks. Returns False if none is waiting.
+
+    They share one wait for the alerts lock. On a busy site, a wait for each lets later ones grow too old.
+    """
     waiting = SlackClick.objects.filter(finished_at=None).order_by("clicked_at")
-    for lease in claim_due(waiting, "busy_until", LEASE, limit=1):
-        if click := lease.row.first():
-            _handle(click, lease)
-            return True
-    return False
+    batch, deadline = list[_ClaimedClick | None](), time.monotonic() + GATHER_SECONDS
+    while len(batch) < CLICKS_AT_ONCE and (leases := claim_due(waiting, "busy_until", LEASE, limit=1)):
+        batch.append(_identify(leases[0]))
+        if time.monotonic() > deadline:
+            break
+    if identified := list(filter(None, batch)):
+        with transaction_lock(ALERTS_LOCK):
+            finished = [claimed for claimed in identified if _finish(claimed)]
+        for claimed in finished:
+            if claimed.refusal:
+                _tell_of_refusal(claimed.click, claimed.refusal)
+    return bool(batch)
 
 
-def _handle(click: SlackClick, lease: Lease) -> None:
-    user, refusal = None, ""
+def _identify(lease: Lease) -> _ClaimedClick | None:
+    """Asks Slack who clicked. None if the click must wait."""
+    if (click := lease.row.first()) is None:
+        return None
     try:
         if abs(timezone.now() - click.clicked_at) > MAX_AGE:
             raise PermissionDenied(TOO_OLD)
-        user = user_of(click.member)
+        return _ClaimedClick(click, lease, user_of(click.member))
     except SendFailed as error:
         logger.warning("Slack did not say who clicked, and will be asked again: %s", error)
         wait = min(timedelta(seconds=error.wait or RETRY_SECONDS), MAX_AGE)
         lease.release(timezone.now() + wait)
-        return
+        return None
     except Refused as error:
         refusal = f"Tocsin cannot find out who you are. {error} Ask an admin to check the Slack app's scopes."
     except PermissionDenied as error:
         refusal = str(error)
-    with transaction_lock(ALERTS_LOCK):
-        if not lease.row.filter(finished_at=None).update(finished_at=timezone.now(), user=user):
-            return
-        refusal = _try_to_act(user, click) if user else refusal
-        lease.release(refusal=refusal)
-    if refusal:
-        try:
-            tell_privately(click.channel, click.member, f"Nothing was changed. {refusal}")
-        except (SendFailed, Refused) as error:
-            logger.warning("A Slack member was not told why their click was refused: %s", error)
+    return _ClaimedClick(click, lease, refusal=refusal)
+
+
+def _finish(claimed: _ClaimedClick) -> bool:
+    """Returns False if another worker has taken the click meanwhile."""
+    if not claimed.lease.row.filter(finished_at=None).update(finished_at=timezone.now(), user=claimed.user):
+        return False
+    if claimed.user:
+        claimed.refusal = _try_to_act(claimed.user, claimed.click)
+    claimed.lease.release(refusal=claimed.refusal)
+    return True
+
+
+def _tell_of_refusal(click: SlackClick, refusal: str) -> None:
+    try:
+        tell_privately(click.channel, click.member, f"Nothing was changed. {refusal}")
+    except (SendFailed, Refused) as error:
+        logger.warning("A Slack member was not told why their click was refused: %s", error)
 
 
 def _try_to_act(user: User, click: SlackClick) -> str:

@@ -87,6 +87,26 @@ def test_each_button_acts_as_the_user_and_updates_the_message(api, slack, alert,
     assert not SlackRefresh.objects.exists()
 
 
+def test_clicks_that_wait_together_are_carried_out_in_one_step_and_in_order(api, slack, alert):
+    [message], stranger = slack.messages, slack.add_member("nobody@example.com")
+    presses = [
+        (stranger, "Acknowledge", None),
+        (slack.admin, "Acknowledge", None),
+        (slack.admin, "Close", "Expected"),
+        (slack.admin, "Snooze", "For 4 hours"),
+    ]
+    for number, press in enumerate(presses):
+        payload = click(message, *press, at=time.time() + number)
+        assert api.send("POST", "/hooks/slack/clicks", *signed(payload)).status_code == 200
+    SlackWorker().step()
+    assert [line["sentence"] for line in api.list(f"{alert}timeline/") if line["actor"]] == [
+        "admin acknowledged it.",
+        "admin closed it as expected.",
+    ]
+    assert [member for member, _ in slack.private] == [stranger, slack.admin]
+    assert slack.private[1][1] == "Nothing was changed. This alert is already closed."
+
+
 def test_a_change_from_anywhere_updates_the_first_and_the_latest_page(api, etl, slack, alert, later):
     api.patch(alert, status="in_progress")
     slack.work()
