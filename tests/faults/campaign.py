@@ -181,7 +181,9 @@ class Campaign:
         if is_due := time.monotonic() - self.skipped_at > SKIP_SECONDS:
             self.skipped_at = time.monotonic()
             for table, column in LEASES.items():
-                self.query(f"UPDATE {table} SET {column} = {LONG_AGO} WHERE {column} IS NOT NULL")
+                # A worker may lock the same rows in another order. The next skip tries again.
+                with suppress(psycopg.errors.DeadlockDetected):
+                    self.query(f"UPDATE {table} SET {column} = {LONG_AGO} WHERE {column} IS NOT NULL")
         return is_due
 
     def _is_settled(self):
